@@ -1,0 +1,135 @@
+//! Saws: aggregators as state machines.
+//!
+//! [`Saw::emit`] feeds one a [`Datum`], and [`Finish::result`] finishes it. [`Export`] snapshots
+//! it, and [`Merge`] folds a snapshot into another.
+//!
+//! **Law:** split any input anywhere, export, and merge in any order: the result has the same bits
+//! as one saw's. [`laws::check_saw`](crate::laws::check_saw) tests that.
+
+mod count;
+mod extreme;
+mod float_sum;
+mod mean;
+mod slots;
+mod sum;
+mod table;
+
+use std::fmt;
+
+pub use count::Count;
+pub use extreme::{Extreme, Max, Min};
+pub use mean::Mean;
+pub use slots::Slots;
+pub use sum::Sum;
+pub use table::Table;
+
+/// What a saw is fed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Datum<K, V> {
+    /// What containers route by.
+    pub key: K,
+    /// What aggregates fold.
+    pub value: V,
+    /// The datum's place in a sequence, for saws that care.
+    pub order: Option<i64>,
+}
+
+impl<K, V> Datum<K, V> {
+    /// A datum without an order.
+    #[inline]
+    pub fn new(key: K, value: V) -> Self {
+        Datum { key, value, order: None }
+    }
+}
+
+impl<V> Datum<(), V> {
+    /// A datum with neither key nor order.
+    #[inline]
+    pub fn of(value: V) -> Self {
+        Datum::new((), value)
+    }
+}
+
+/// A saw that takes keys `K` and values `V`. One saw may take several kinds.
+pub trait Saw<K, V>: Finish + Sized {
+    /// Folds one datum in. After an error the saw is as it was.
+    fn emit(&mut self, datum: Datum<K, V>) -> Result<(), SawError>;
+
+    /// Folds a whole column in, each datum into the saw at its slot.
+    #[inline]
+    fn emit_column(
+        saws: &mut [Self],
+        column: impl Iterator<Item = (usize, Datum<K, V>)>,
+    ) -> Result<(), SawError> {
+        for (slot, datum) in column {
+            saws.get_mut(slot).ok_or(SawError::NoSuchSlot(slot))?.emit(datum)?;
+        }
+        Ok(())
+    }
+}
+
+/// The end of a [`Saw`], which is the same whatever it was fed.
+pub trait Finish {
+    /// What the saw computes.
+    type Output;
+
+    /// Finishes the saw. Only here does it round or report overflow.
+    fn result(self) -> Result<Self::Output, SawError>;
+}
+
+/// A saw whose state can be copied out.
+pub trait Export {
+    /// The state: what workers exchange and checkpoints hold.
+    type Snapshot;
+
+    /// The state now.
+    fn export(&self) -> Self::Snapshot;
+}
+
+/// A saw that can take in another's state.
+pub trait Merge: Export {
+    /// Becomes the saw that was also fed everything behind `snapshot`.
+    fn merge(&mut self, snapshot: Self::Snapshot) -> Result<(), SawError>;
+}
+
+/// Implements [`Export`] for saws that are their own snapshot.
+macro_rules! export_self {
+    ($saw:ty) => {
+        impl $crate::saw::Export for $saw {
+            type Snapshot = Self;
+
+            #[inline]
+            fn export(&self) -> Self {
+                self.clone()
+            }
+        }
+    };
+}
+use export_self;
+
+/// Why a saw refused a datum or has no result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SawError {
+    /// The result is too large for its type.
+    Overflow,
+    /// An infinity or a NaN was given to a sum.
+    NotFinite,
+    /// A column named a slot that holds no saw.
+    NoSuchSlot(usize),
+    /// A reason of the saw's own.
+    Other(String),
+}
+
+impl fmt::Display for SawError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            SawError::Overflow => f.write_str("the result is too large to represent"),
+            SawError::NotFinite => f.write_str("an infinity or a NaN cannot be summed"),
+            SawError::NoSuchSlot(slot) => write!(f, "there is no saw at slot {slot}"),
+            SawError::Other(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl std::error::Error for SawError {}

@@ -1,0 +1,223 @@
+//! A column of scalars, each with its own type, whose text can stay in the buffer it was read to.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Fault, Number, Scalar};
+
+/// Where a cell's bytes lie: in its column's shared buffer, or in bytes that the column owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    len: u32,
+    owned: bool,
+}
+
+impl Span {
+    /// A range of the shared buffer, which must be under 4 GiB.
+    #[inline]
+    pub fn shared(range: Range<usize>) -> Span {
+        Span { start: range.start as u32, len: (range.end - range.start) as u32, owned: false }
+    }
+
+    /// The range within whichever buffer holds the bytes.
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
+/// How a [`Scalar`] is stored: sixteen bytes, no pointer. Hot loops match on this directly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
+pub enum Cell {
+    /// No value.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A scale and a count of units, as in [`Number::Exact`].
+    Exact(u8, i64),
+    /// The same, with units that take sixteen bytes.
+    Wide(u8, Span),
+    /// A float.
+    Float(f64),
+    /// Microseconds since 1970-01-01T00:00:00Z.
+    Timestamp(i64),
+    /// Text.
+    Text(Span),
+    /// A list or map that was left as JSON.
+    Json(Span),
+    /// A fault and its message.
+    Fault(Fault, Span),
+}
+
+/// The cells of one field across the rows of a batch.
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    cells: Vec<Cell>,
+    shared: Arc<Vec<u8>>,
+    owned: Vec<u8>,
+    faults: bool,
+}
+
+impl Column {
+    /// A column of `len` nulls, whose cells may point into `shared`.
+    pub fn over(shared: Arc<Vec<u8>>, len: usize) -> Column {
+        Column { cells: vec![Cell::Null; len], shared, owned: Vec::new(), faults: false }
+    }
+
+    /// `scalar`, `len` times.
+    pub fn repeat(scalar: Scalar<'_>, len: usize) -> Column {
+        let mut column = Column::default();
+        column.cells = vec![column.store(scalar); len];
+        column
+    }
+
+    /// A column whose cell in each row is `make(row, column)`, which may [`store`](Self::store).
+    #[inline]
+    pub fn build(len: usize, mut make: impl FnMut(usize, &mut Column) -> Cell) -> Column {
+        let mut column = Column::default();
+        column.cells = (0..len).map(|row| make(row, &mut column)).collect();
+        column
+    }
+
+    /// The number of cells.
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Whether there are no cells.
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    /// False if no cell is a fault.
+    pub fn may_have_faults(&self) -> bool {
+        self.faults
+    }
+
+    /// The cells as stored.
+    #[inline]
+    pub fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
+    /// The cells, to be set to spans of the shared buffer or to what [`store`](Self::store) gave.
+    #[inline]
+    pub fn cells_mut(&mut self) -> &mut [Cell] {
+        &mut self.cells
+    }
+
+    /// The buffer in which `span` lies, for readers that load more bytes at once than it has.
+    #[inline]
+    pub fn buffer(&self, span: Span) -> &[u8] {
+        if span.owned { &self.owned } else { &self.shared }
+    }
+
+    /// The bytes of a span of this column.
+    #[inline]
+    pub fn bytes(&self, span: Span) -> &[u8] {
+        &self.buffer(span)[span.range()]
+    }
+
+    /// The scalar in `row`, which must exist.
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Scalar<'_> {
+        match self.cells[row] {
+            Cell::Null => Scalar::Null,
+            Cell::Bool(flag) => Scalar::Bool(flag),
+            Cell::Exact(scale, units) => Scalar::Number(Number::exact(units.into(), scale)),
+            Cell::Wide(scale, span) => {
+                let bytes = self.bytes(span).try_into().expect("a wide cell has sixteen bytes");
+                Scalar::Number(Number::exact(i128::from_le_bytes(bytes), scale))
+            }
+            Cell::Float(float) => Scalar::Number(Number::Float(float)),
+            Cell::Timestamp(micros) => Scalar::Timestamp(micros),
+            Cell::Text(span) => Scalar::Text(self.bytes(span)),
+            Cell::Json(span) => Scalar::Json(self.bytes(span)),
+            Cell::Fault(fault, span) => Scalar::Fault(fault, self.bytes(span)),
+        }
+    }
+
+    /// The scalars, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar<'_>> {
+        (0..self.len()).map(|row| self.get(row))
+    }
+
+    /// Makes a cell for this column, copying any bytes that `scalar` borrows.
+    #[inline(always)]
+    pub fn store(&mut self, scalar: Scalar<'_>) -> Cell {
+        match scalar {
+            Scalar::Null => Cell::Null,
+            Scalar::Bool(flag) => Cell::Bool(flag),
+            Scalar::Number(Number::Exact { units, scale }) => match i64::try_from(units) {
+                Ok(units) => Cell::Exact(scale, units),
+                Err(_) => Cell::Wide(scale, self.own(&units.to_le_bytes())),
+            },
+            Scalar::Number(Number::Float(float)) => Cell::Float(float),
+            Scalar::Timestamp(micros) => Cell::Timestamp(micros),
+            Scalar::Text(text) => Cell::Text(self.own(text)),
+            Scalar::Json(text) => Cell::Json(self.own(text)),
+            Scalar::Fault(fault, message) => {
+                self.faults = true;
+                Cell::Fault(fault, self.own(message))
+            }
+        }
+    }
+
+    fn own(&mut self, bytes: &[u8]) -> Span {
+        let start = self.owned.len();
+        self.owned.extend_from_slice(bytes);
+        assert!(u32::try_from(self.owned.len()).is_ok(), "a column holds under 4 GiB of text");
+        Span { owned: true, ..Span::shared(start..self.owned.len()) }
+    }
+
+    /// Appends `scalar`.
+    #[inline]
+    pub fn push(&mut self, scalar: Scalar<'_>) {
+        let cell = self.store(scalar);
+        self.cells.push(cell);
+    }
+
+    /// The cells of `rows`, in that order.
+    pub fn take(&self, rows: &[u32]) -> Column {
+        Column {
+            cells: rows.iter().map(|&row| self.cells[row as usize]).collect(),
+            shared: self.shared.clone(),
+            owned: self.owned.clone(),
+            faults: self.faults,
+        }
+    }
+}
+
+impl<'a> FromIterator<Scalar<'a>> for Column {
+    fn from_iter<I: IntoIterator<Item = Scalar<'a>>>(scalars: I) -> Self {
+        let mut column = Column::default();
+        column.cells = scalars.into_iter().map(|scalar| column.store(scalar)).collect();
+        column
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_scalar_comes_back_as_stored() {
+        let scalars = [
+            Scalar::Null,
+            Scalar::Bool(true),
+            Scalar::Number(Number::exact(-15, 1)),
+            Scalar::Number(u64::MAX.into()),
+            Scalar::Number(0.5.into()),
+            Scalar::Timestamp(-1),
+            Scalar::Text("é".as_bytes()),
+            Scalar::Json(b"[1]"),
+            Scalar::Fault(Fault::Invalid, b"why"),
+        ];
+        let column = Column::from_iter(scalars);
+        assert!(column.iter().eq(scalars));
+        assert!(column.take(&[6, 3]).iter().eq([scalars[6], scalars[3]]));
+        assert_eq!(size_of::<Cell>(), 16);
+    }
+}
