@@ -1,0 +1,21 @@
+//! [`Journal`](tidemill_core::Journal)s on real storage.
+//!
+//! Everything stored carries a checksum that is checked on every read, so damage is an error that
+//! names its place, never a shorter or an emptier log.
+//!
+//! ```
+//! use tidemill_core::journal::{Appended, Journal};
+//! use tidemill_store::SqliteJournal;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut journal = SqliteJournal::open(folder.path().join("logs.sqlite"), "orders")?;
+//! assert_eq!(journal.compare_and_append(0, &[b"first"])?, Appended::Done);
+//! assert_eq!(journal.compare_and_append(0, &[b"rival"])?, Appended::Lost { end: 1 });
+//! assert_eq!(journal.read(0, 1024)?.entries, [b"first"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod seal;
+mod sqlite;
+
+pub use sqlite::SqliteJournal;
