@@ -1,0 +1,184 @@
+//! The command line. Its doc comments are the help text.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tidemill_pipeline::Query;
+use tidemill_pipeline::format::{InputFormat, ReadOptions};
+use tidemill_pipeline::query::{Format, QueryOptions};
+
+use crate::failure::Usage;
+
+const WORKERS_MAX: usize = 256;
+
+const EXAMPLE: &str = "Example:
+  tidemill run \"
+    SELECT window_start, host, count(*) AS requests, avg(latency_ms) AS latency
+    FROM tumble('logs/*.jsonl', ts, INTERVAL '1 minute')
+    WHERE status < 500
+    GROUP BY window_start, host\"
+
+Exit status: 0 done; 1 failed; 2 wrong arguments or query; 3 done, but rows were set aside and no
+--rejects was given.";
+
+/// Exactly-once windowed queries over event files
+#[derive(Parser)]
+#[command(name = "tidemill", version, after_help = EXAMPLE)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a query
+    #[command(after_help = EXAMPLE)]
+    Run(Box<RunArgs>),
+    /// Print a query's plan, and where each part runs
+    Explain(ExplainArgs),
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct QueryText {
+    /// The query
+    query: Option<String>,
+    /// Read the query from a file
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct ExplainArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryText,
+    /// Print Graphviz
+    #[arg(long)]
+    pub(crate) dot: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) query: QueryText,
+    /// Timely workers [default: all cores]
+    #[arg(long, value_name = "N", value_parser = workers)]
+    pub(crate) workers: Option<NonZeroUsize>,
+
+    /// Write results here, not to stdout
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) output: Option<PathBuf>,
+    /// [default: by extension; else a table on a terminal, and jsonl otherwise]
+    #[arg(long, help_heading = "Output")]
+    pub(crate) format: Option<OutputFormat>,
+    /// Write the rows set aside here, as JSON Lines
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) rejects: Option<PathBuf>,
+    /// Commit here, and resume from here after a crash
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    pub(crate) state: Option<PathBuf>,
+
+    /// Each file is in order to within this, so write windows while reading
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Time")]
+    pub(crate) disorder: Option<Duration>,
+    /// For times without a zone, window boundaries and output [default: UTC]
+    #[arg(long, value_name = "ZONE", help_heading = "Time")]
+    timezone: Option<String>,
+    /// How times are written, as for strftime
+    #[arg(long, value_name = "FORMAT", help_heading = "Time")]
+    time_format: Option<String>,
+
+    /// [default: by extension, else by the first character]
+    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
+    input_format: Option<SourceFormat>,
+    /// The character between cells [default: the one that the header has]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "Input")]
+    delimiter: Option<u8>,
+    /// Such as windows-1252 [default: UTF-8, or as a byte-order mark says]
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    encoding: Option<String>,
+    /// Text that means null; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Input")]
+    null: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum OutputFormat {
+    Jsonl,
+    Csv,
+    RawCsv,
+    Table,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SourceFormat {
+    Jsonl,
+    Csv,
+    Tsv,
+}
+
+impl QueryText {
+    pub(crate) fn compile(&self, options: QueryOptions) -> anyhow::Result<Query> {
+        let sql = match &self.file {
+            Some(path) => {
+                std::fs::read_to_string(path).with_context(|| Usage(path.display().to_string()))?
+            }
+            None => self.query.clone().unwrap_or_default(),
+        };
+        Ok(Query::compile(sql.trim_start_matches('\u{feff}'), options)?)
+    }
+}
+
+impl RunArgs {
+    pub(crate) fn query_options(&self, to_terminal: bool) -> QueryOptions {
+        let extension = self.output.as_ref().map(|path| path.extension().unwrap_or_default());
+        let format = match (self.format, extension) {
+            (Some(OutputFormat::Jsonl), _) => Format::Jsonl,
+            (Some(OutputFormat::Csv), _) => Format::Csv,
+            (Some(OutputFormat::RawCsv), _) => Format::RawCsv,
+            (Some(OutputFormat::Table), _) => Format::Table,
+            (None, Some(extension)) if extension.eq_ignore_ascii_case("csv") => Format::Csv,
+            (None, None) if to_terminal => Format::Table,
+            (None, _) => Format::Jsonl,
+        };
+        let read = ReadOptions {
+            format: self.input_format.map(|format| match format {
+                SourceFormat::Jsonl => InputFormat::Jsonl,
+                SourceFormat::Csv => InputFormat::Csv,
+                SourceFormat::Tsv => InputFormat::Tsv,
+            }),
+            delimiter: self.delimiter,
+            encoding: self.encoding.clone(),
+            nulls: self.null.clone(),
+        };
+        QueryOptions {
+            read,
+            time_format: self.time_format.clone(),
+            timezone: self.timezone.clone(),
+            format,
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse::<jiff::Span>() };
+    let duration = span.and_then(|span| span.to_duration(days)).and_then(Duration::try_from);
+    duration.map_err(|_| "write it as 500ms, 10s, 2h or 1d".to_owned())
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        br"\t" | b"tab" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n\0".contains(&byte) => Ok(byte),
+        _ => Err("it must be one ASCII character, and not a quote or a line break"),
+    }
+}
+
+fn workers(text: &str) -> Result<NonZeroUsize, String> {
+    let count = text.parse::<NonZeroUsize>().ok().filter(|count| count.get() <= WORKERS_MAX);
+    count.ok_or(format!("it must be from 1 to {WORKERS_MAX}"))
+}

@@ -1,0 +1,255 @@
+//! Commits each tick and then writes its output, on a thread of its own so that workers read on.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use tidemill_reclock::{Minted, ReclockError, ReclockOperator, RemapHandle};
+
+use super::log::Log;
+use super::operator::Finished;
+use super::record::OUTPUTS;
+use super::{Decision, Recovered, Restored, State};
+use crate::sink::{Output, Written};
+use crate::source::Position;
+use crate::window::{Closed, Lines};
+use crate::{JobError, Tick};
+
+/// After this long without a tick, output is synced and recorded as written.
+const QUIET: Duration = Duration::from_millis(100);
+
+/// The journal is compacted after this many ticks, or bytes beyond the size of a whole commit.
+const COMPACT_TICKS: u64 = 64;
+const COMPACT_BYTES: usize = 4 << 20;
+
+type Minter = ReclockOperator<Position, Tick, Log>;
+
+pub(crate) struct Committer {
+    outputs: [Option<Output>; OUTPUTS],
+    written: [Written; OUTPUTS],
+    /// Absent if the job keeps no state.
+    minter: Option<Minter>,
+    /// Whether the last commit has output, which a restart would write again.
+    unconfirmed: bool,
+    /// Whether this run has committed a tick.
+    active: bool,
+    buffer: Vec<u8>,
+}
+
+impl Committer {
+    /// A committer that only writes.
+    pub(crate) fn new(output: Output, rejects: Option<Output>) -> Committer {
+        let (written, minter, buffer) = Default::default();
+        Committer {
+            outputs: [Some(output), rejects],
+            written,
+            minter,
+            unconfirmed: false,
+            active: false,
+            buffer,
+        }
+    }
+
+    /// Commits to `state` from now on, after finishing the output of its last commit.
+    pub(crate) fn resume(
+        &mut self,
+        state: State,
+        recovered: Recovered,
+        meaning: String,
+    ) -> Result<Restored, JobError> {
+        let Recovered { windows, mut ledger, bindings, mut pending, .. } = recovered;
+        ledger.meaning.get_or_insert(meaning);
+        self.written = ledger.written.clone();
+        self.minter =
+            Some(ReclockOperator::new(RemapHandle::new(Log::new(state, ledger, bindings)))?.0);
+        for ((output, written), bytes) in
+            self.outputs.iter_mut().zip(&mut self.written).zip(&mut pending)
+        {
+            let Some(Output { sink, .. }) = output else { continue };
+            if !sink.continues(written, bytes.len() as u64)? {
+                *written = Written::default();
+            } else if !bytes.is_empty() {
+                sink.write_at(written.len, bytes)?;
+                written.advance(&std::mem::take(bytes));
+                self.unconfirmed = true;
+            }
+        }
+        // What is left was meant for a file that has been moved away.
+        if pending.iter().any(|bytes| !bytes.is_empty()) {
+            self.commit(pending, None)?;
+        }
+        Ok(windows)
+    }
+
+    /// Commits ticks until there are no more.
+    pub(crate) fn serve(&mut self, ticks: &Receiver<Finished>) -> Result<(), JobError> {
+        loop {
+            let patience = if self.unconfirmed { QUIET } else { Duration::MAX };
+            match ticks.recv_timeout(patience) {
+                Ok(Finished(tick, decision, closed)) => self.tick(tick, decision, closed)?,
+                Err(RecvTimeoutError::Timeout) => self.confirm()?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+        }
+    }
+
+    /// Ends a run. Only if it is `complete` do the outputs exist for sure, and replace old ones.
+    pub(crate) fn finish(&mut self, complete: bool) -> Result<(), JobError> {
+        if complete && self.active {
+            let header = |index: usize| match &self.outputs[index] {
+                Some(output) if self.written[index].len == 0 => output.header.clone(),
+                _ => Vec::new(),
+            };
+            let headers = [header(0), header(1)];
+            self.write(headers, None, true)?;
+        }
+        self.compact()?;
+        self.confirm()?;
+        self.outputs
+            .iter_mut()
+            .flatten()
+            .filter(|_| complete)
+            .try_for_each(|output| output.sink.finish())
+    }
+
+    fn tick(
+        &mut self,
+        tick: Tick,
+        decision: Decision,
+        closed: Vec<Closed>,
+    ) -> Result<(), JobError> {
+        let Decision { standing, source, rows, rejects } = decision;
+        let mut results = if rows.is_empty() { std::mem::take(&mut self.buffer) } else { rows };
+        let (lines, pieces): (Vec<_>, Vec<_>) =
+            closed.into_iter().map(|closed| (closed.lines, closed.piece)).unzip();
+        Lines::merge(&lines.into_iter().flatten().collect::<Vec<_>>(), &mut results);
+        // The last tick binds the empty frontier, which closes the remap for good.
+        let frontier = if standing.closed == i64::MAX { Vec::new() } else { source.frontier };
+        let mut due = false;
+        if let Some(minter) = &mut self.minter {
+            let ticks = tick.saturating_sub(minter.remap().since()[0]);
+            let log = minter.handle_mut().journal_mut();
+            pieces.iter().flatten().try_for_each(|piece| log.stage_piece(piece))?;
+            log.stage_partitions(source.changes);
+            log.ledger.standing = standing;
+            let whole_bytes: usize = log.ledger.partitions.values().map(Vec::len).sum();
+            due = log.bytes_since_whole
+                > whole_bytes + if ticks < COMPACT_TICKS { COMPACT_BYTES } else { 0 };
+        }
+        self.active = true;
+        self.commit([results, rejects], Some((tick, frontier)))?;
+        if due { self.compact() } else { Ok(()) }
+    }
+
+    /// Commits `bytes` for the outputs and writes them, under a header where a file starts.
+    fn commit(
+        &mut self,
+        mut bytes: [Vec<u8>; OUTPUTS],
+        binding: Option<(Tick, Vec<Position>)>,
+    ) -> Result<(), JobError> {
+        // Before a sink is asked to continue, as it may then let go of a file that was moved.
+        if self.minter.is_some() {
+            self.sync()?;
+        }
+        for ((output, written), bytes) in
+            self.outputs.iter_mut().zip(&mut self.written).zip(&mut bytes)
+        {
+            let Some(Output { sink, header }) = output.as_mut().filter(|_| !bytes.is_empty())
+            else {
+                bytes.clear();
+                continue;
+            };
+            if !sink.continues(written, 0)? {
+                *written = Written::default();
+            }
+            if written.len == 0 {
+                bytes.splice(..0, header.iter().copied());
+            }
+        }
+        self.write(bytes, binding, false)
+    }
+
+    fn write(
+        &mut self,
+        bytes: [Vec<u8>; OUTPUTS],
+        binding: Option<(Tick, Vec<Position>)>,
+        create: bool,
+    ) -> Result<(), JobError> {
+        let any = bytes.iter().any(|bytes| !bytes.is_empty());
+        if self.minter.is_some() && (any || binding.is_some()) {
+            self.sync()?;
+            self.with_minter(|minter| {
+                let log = minter.handle_mut().journal_mut();
+                bytes
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(index, bytes)| log.stage_output(index, bytes))?;
+                let Some((tick, frontier)) = binding else { return log.append(None) };
+                match minter.mint(tick, &[tick + 1], &frontier)?.0 {
+                    Minted::Written => Ok(()),
+                    refusal => {
+                        Err(ReclockError::Invalid(format!("tick {tick} is {refusal:?}")).into())
+                    }
+                }
+            })?;
+            self.unconfirmed = false;
+        }
+        for ((output, written), bytes) in self.outputs.iter_mut().zip(&mut self.written).zip(&bytes)
+        {
+            if let Some(output) =
+                output.as_mut().filter(|_| !bytes.is_empty() || (create && written.len == 0))
+            {
+                output.sink.write_at(written.len, bytes)?;
+                written.advance(bytes);
+            }
+        }
+        self.unconfirmed |= any;
+        [self.buffer, _] = bytes;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// Records that all output is written, so that a restart writes none of it again.
+    fn confirm(&mut self) -> Result<(), JobError> {
+        if std::mem::take(&mut self.unconfirmed) {
+            self.sync()?;
+            self.with_minter(|minter| minter.handle_mut().journal_mut().append(None))?;
+        }
+        Ok(())
+    }
+
+    /// Writes a commit that needs no earlier one, and trims what has become garbage.
+    fn compact(&mut self) -> Result<(), JobError> {
+        if self.minter.is_none() || !self.active {
+            return Ok(());
+        }
+        self.sync()?;
+        let mut compacted = false;
+        self.with_minter(|minter| {
+            // The last positions must outlast the binding that closes the remap.
+            let remap = minter.remap();
+            let closing = remap.bindings().last().map(|(tick, _)| *tick);
+            let last = remap.upper().first().copied().or(closing).unwrap_or(0).saturating_sub(1);
+            minter.handle_mut().journal_mut().whole = true;
+            minter.handle_mut().compact(&[last])?;
+            compacted = !std::mem::take(&mut minter.handle_mut().journal_mut().whole);
+            Ok(())
+        })?;
+        self.unconfirmed &= !compacted;
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<(), JobError> {
+        self.outputs.iter_mut().flatten().try_for_each(|output| output.sink.sync())
+    }
+
+    /// Runs `append`, if there is a state, with the log knowing what has been written.
+    fn with_minter(
+        &mut self,
+        append: impl FnOnce(&mut Minter) -> Result<(), JobError>,
+    ) -> Result<(), JobError> {
+        let Some(minter) = &mut self.minter else { return Ok(()) };
+        minter.handle_mut().journal_mut().ledger.written = self.written.clone();
+        append(minter)
+            .map_err(|error| minter.handle_mut().journal_mut().failure.take().unwrap_or(error))
+    }
+}

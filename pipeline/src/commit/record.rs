@@ -1,0 +1,90 @@
+//! What a job's journal holds. **This is a stored format**: a version byte, then postcard.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::job::{MissingName, Tally};
+use crate::sink::Written;
+use crate::time::EventTime;
+
+const FORMAT_VERSION: u8 = 1;
+
+/// The results, then the rows set aside.
+pub(super) const OUTPUTS: usize = 2;
+
+/// One entry. An append is any number of the first two kinds, then the commit that names them.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    /// A piece of window state.
+    State {
+        #[serde(with = "serde_bytes")]
+        replaces: &'a [u8],
+        #[serde(with = "serde_bytes")]
+        entries: &'a [u8],
+    },
+    /// Bytes for one of the outputs.
+    Output(u8, #[serde(with = "serde_bytes")] &'a [u8]),
+    Commit(Box<Commit>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Commit {
+    /// An entry of the remap.
+    pub(super) binding: Option<ByteBuf>,
+    /// What the job computes. A commit that has this also has all partitions and the whole remap,
+    /// so it needs no commit before it.
+    pub(super) meaning: Option<String>,
+    pub(super) partitions: Vec<(u64, Option<ByteBuf>)>,
+    pub(super) standing: Standing,
+    /// The entries that may hold state. All before them is garbage.
+    pub(super) state: Range<u64>,
+    /// The entries that hold this commit's output, which goes after what was `written`.
+    pub(super) output: Range<u64>,
+    pub(super) written: [Written; OUTPUTS],
+}
+
+/// Where a job stands after a tick.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    /// A row is late if its window ends at or before this. `MAX` once the input has ended.
+    pub watermark: EventTime,
+    /// The windows that end at or before this have been written. It trails the watermark while a
+    /// large close is spread over several ticks.
+    pub closed: EventTime,
+    /// What became of the rows so far.
+    pub tally: Tally,
+    /// How much the next tick may read.
+    pub bytes_max: u64,
+    /// The names that no row has had yet, once a tick has looked for them.
+    pub missing: Option<Vec<MissingName>>,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        let before_all = EventTime::MIN;
+        Standing {
+            watermark: before_all,
+            closed: before_all,
+            tally: Tally::default(),
+            bytes_max: 0,
+            missing: None,
+        }
+    }
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn encode(&self) -> postcard::Result<Vec<u8>> {
+        postcard::to_io(self, vec![FORMAT_VERSION])
+    }
+
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Record<'a>, String> {
+        match bytes.split_first() {
+            Some((&FORMAT_VERSION, body)) => {
+                postcard::from_bytes(body).map_err(|error| error.to_string())
+            }
+            _ => Err("it has a format that this version lacks".to_owned()),
+        }
+    }
+}

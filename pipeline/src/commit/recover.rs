@@ -1,0 +1,164 @@
+//! Reads a job's journal back into the state of its last commit. Writes nothing.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use tidemill_core::journal::{Journal, JournalError, MemoryJournal};
+use tidemill_reclock::{Remap, RemapHandle};
+
+use super::Standing;
+use super::log::Ledger;
+use super::record::{Commit, OUTPUTS, Record};
+use crate::source::{Position, Saved};
+use crate::window::{self, SHARDS};
+use crate::{JobError, Tick};
+
+const PAGE_BYTES: usize = 4 << 20;
+
+/// The open windows of the last commit, for their owners to take.
+#[derive(Debug)]
+pub struct Restored(Vec<Mutex<Vec<u8>>>);
+
+impl Restored {
+    pub(crate) fn take(&self, shard: u8) -> Vec<u8> {
+        std::mem::take(&mut self.0[usize::from(shard)].lock())
+    }
+}
+
+/// What a journal says of its job.
+pub struct Recovered {
+    /// Which positions each tick read, as far back as that is kept.
+    pub remap: Remap<Position, Tick>,
+    /// The open windows.
+    pub windows: Restored,
+    pub(super) ledger: Ledger,
+    /// The remap's entries.
+    pub(super) bindings: MemoryJournal,
+    /// Output that was committed, and may not have been written.
+    pub(super) pending: [Vec<u8>; OUTPUTS],
+}
+
+impl Recovered {
+    /// Reads all of `journal`.
+    pub(super) fn read(journal: &mut dyn Journal) -> Result<Recovered, JobError> {
+        let location = journal.location();
+        let damaged =
+            |number, why: &str| JournalError::damaged(&location, format!("entry {number}: {why}"));
+        let mut scan = Scan { shards: vec![Vec::new(); SHARDS], ..Scan::default() };
+        let mut first = None;
+        loop {
+            let page = journal.read(scan.ledger.end, PAGE_BYTES)?;
+            // The job is running, and has trimmed what this scan had yet to read.
+            if first.is_some() && page.first != scan.ledger.end {
+                return Recovered::read(journal);
+            }
+            first.get_or_insert(page.first);
+            scan.ledger.end = page.end();
+            for (number, bytes) in (page.first..).zip(&page.entries) {
+                scan.take_in(number, bytes).map_err(|why| damaged(number, &why))?;
+            }
+            if page.entries.is_empty() {
+                break;
+            }
+        }
+        let Scan { ledger, mut shards, bindings, pending, needs, .. } = scan;
+        let complete =
+            ledger.meaning.is_some() && needs >= first && ledger.committed_end == ledger.end;
+        if ledger.end > 0 && !complete {
+            Err(damaged(ledger.end - 1, "it is not the end of a complete commit"))?;
+        }
+        for entries in &mut shards {
+            let mut open = Vec::with_capacity(entries.len());
+            let all = window::entries(entries).flatten();
+            all.filter(|entry| entry.end > ledger.standing.closed)
+                .for_each(|entry| entry.put(&mut open));
+            *entries = open;
+        }
+        let mut journal = MemoryJournal::default();
+        let _ = journal
+            .compare_and_append(0, &bindings.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let mut handle = RemapHandle::new(journal.clone());
+        handle.read().map_err(|error| JournalError::damaged(&location, error))?;
+        let windows = Restored(shards.into_iter().map(Mutex::new).collect());
+        Ok(Recovered { remap: handle.remap().clone(), windows, ledger, bindings: journal, pending })
+    }
+
+    /// What the job computes, unless nothing was ever committed.
+    pub fn meaning(&self) -> Option<&str> {
+        self.ledger.meaning.as_deref()
+    }
+
+    /// Where the job stood.
+    pub fn standing(&self) -> &Standing {
+        &self.ledger.standing
+    }
+
+    /// The source's partitions, unless nothing was ever committed.
+    pub fn partitions(&self) -> Option<Vec<Saved>> {
+        // The binding that closes the log has no positions, and those before it have them all.
+        let frontier = self.remap.bindings().iter().rev().map(|b| &b.1).find(|f| !f.is_empty());
+        let offsets: BTreeMap<u64, u64> = frontier
+            .into_iter()
+            .flatten()
+            .filter_map(|at| Some((*at.partition()?, *at.offset())))
+            .collect();
+        let saved = |(&partition, state): (&u64, &Vec<u8>)| Saved {
+            partition,
+            offset: offsets.get(&partition).copied().unwrap_or(0),
+            state: state.clone(),
+        };
+        self.meaning().map(|_| self.ledger.partitions.iter().map(saved).collect())
+    }
+}
+
+#[derive(Default)]
+struct Scan {
+    ledger: Ledger,
+    shards: Vec<Vec<u8>>,
+    bindings: Vec<Vec<u8>>,
+    /// The output of the append being read, and of the last complete one.
+    output: [Vec<u8>; OUTPUTS],
+    pending: [Vec<u8>; OUTPUTS],
+    /// The oldest entry that the last commit names.
+    needs: Option<u64>,
+}
+
+impl Scan {
+    fn take_in(&mut self, number: u64, bytes: &[u8]) -> Result<(), String> {
+        match Record::decode(bytes)? {
+            Record::State { replaces, entries } => {
+                self.ledger
+                    .note_piece(number, replaces, entries)
+                    .map_err(|error| error.to_string())?;
+                replaces.iter().for_each(|&shard| self.shards[usize::from(shard)].clear());
+                for entry in window::entries(entries).flatten() {
+                    entry.put(&mut self.shards[usize::from(entry.shard)]);
+                }
+            }
+            Record::Output(index, bytes) => {
+                self.output
+                    .get_mut(usize::from(index))
+                    .ok_or("there is no such output")?
+                    .extend(bytes);
+            }
+            Record::Commit(commit) => {
+                let Commit { binding, meaning, partitions, standing, state, output, written } =
+                    *commit;
+                if meaning.is_some() {
+                    self.bindings.clear();
+                    self.ledger.partitions.clear();
+                    (self.ledger.meaning, self.ledger.last_whole) = (meaning, output.start);
+                }
+                self.bindings.extend(binding.map(|binding| binding.into_vec()));
+                self.ledger.change_partitions(
+                    partitions.into_iter().map(|(id, state)| (id, state.map(|s| s.into_vec()))),
+                );
+                (self.ledger.standing, self.ledger.written) = (standing, written);
+                self.ledger.committed_end = number + 1;
+                self.pending = std::mem::take(&mut self.output);
+                self.needs = Some(state.start.min(output.start));
+            }
+        }
+        Ok(())
+    }
+}

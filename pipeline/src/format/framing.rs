@@ -1,0 +1,192 @@
+//! Where records end. The reader that cuts chunks and the decoder share these rules, so a record
+//! is the same wherever a chunk ends.
+//!
+//! A record is a line, unless it is delimited text with an odd number of quotes whose quoted cell
+//! closes properly on a later line. A quote that never does costs its own line and no other.
+
+use memchr::{memchr, memchr_iter, memchr2, memrchr};
+
+use super::{Layout, RECORD_BYTES_MAX, scan};
+
+/// What can be learnt of a block without knowing what came before it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Survey {
+    /// The number of line feeds.
+    pub(crate) lines: usize,
+    /// The end of its first line, and of its last, if each line between them is a record.
+    simple: Option<(usize, usize)>,
+}
+
+impl Survey {
+    pub(crate) fn of(block: &[u8], layout: &Layout) -> Survey {
+        let ends = memchr(b'\n', block).zip(memrchr(b'\n', block)).map(|(a, b)| (a + 1, b + 1));
+        let simple = ends.filter(|&(first, last)| lines_are_records(&block[first..last], layout));
+        Survey { lines: memchr_iter(b'\n', block).count(), simple }
+    }
+
+    /// How much of `text`, which starts a record and ends with the block of `block_len` bytes, is
+    /// whole records.
+    pub(crate) fn cut(&self, text: &[u8], block_len: usize, layout: &Layout) -> usize {
+        let carried = text.len() - block_len;
+        let whole = |text: &[u8]| {
+            let mut end = 0;
+            while let Some(len) = record_len(&text[end..], layout, false) {
+                end += len;
+            }
+            end
+        };
+        match self.simple {
+            Some((first, last)) if whole(&text[..carried + first]) == carried + first => {
+                carried + last
+            }
+            _ => whole(text),
+        }
+    }
+}
+
+/// Whether no line of `text` can continue on the next.
+pub(super) fn lines_are_records(text: &[u8], layout: &Layout) -> bool {
+    let Some(first) = layout.delimiter().and_then(|_| memchr(b'"', text)) else { return true };
+    let (blocks, rest) = text[first..].as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut inside = 0;
+    blocks.iter().chain([&last]).all(|block| {
+        // Each bit becomes the parity of the quotes up to it.
+        let parity =
+            [1, 2, 4, 8, 16, 32].iter().fold(scan::marks(block, b'"'), |p, by| p ^ p << by);
+        let quoted = parity ^ inside;
+        inside = (quoted as i64 >> 63) as u64;
+        quoted & scan::marks(block, b'\n') == 0
+    })
+}
+
+/// The length of the first record of `text`, with its line feed. `None` if that takes more text,
+/// which cannot be when `text` is `all` that there is and not empty.
+pub(super) fn record_len(text: &[u8], layout: &Layout, all: bool) -> Option<usize> {
+    let Some(line) = memchr(b'\n', text).map(|at| at + 1) else {
+        return (all && !text.is_empty()).then_some(text.len());
+    };
+    let Layout::Delimited { delimiter, names } = layout else { return Some(line) };
+    if memchr_iter(b'"', &text[..line]).count().is_multiple_of(2) {
+        return Some(line);
+    }
+    let limited = &text[..text.len().min(RECORD_BYTES_MAX)];
+    let complete = all && limited.len() == text.len();
+    // Giving up past the header's width keeps a run of broken lines from taking quadratic time.
+    match cells(limited, *delimiter).take(names.len() + 1).last()? {
+        Ok(last) if limited.get(last.end) == Some(&b'\n') => Some(last.end + 1),
+        Ok(last) if last.end == limited.len() && complete => Some(last.end),
+        Ok(last) if last.end < limited.len() => Some(line),
+        Err(BadQuote::Trailing) => Some(line),
+        _ => (all || limited.len() < text.len()).then_some(line),
+    }
+}
+
+/// One cell of delimited text.
+pub(super) struct RawCell {
+    /// Its text, without padding or outer quotes.
+    pub(super) text: std::ops::Range<usize>,
+    /// Whether the text holds doubled quotes.
+    pub(super) escaped: bool,
+    /// The position of the delimiter or line feed after it, or the end of the input.
+    pub(super) end: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum BadQuote {
+    #[error("a quote is never closed")]
+    Unclosed,
+    #[error("text follows a closing quote")]
+    Trailing,
+}
+
+/// Reads the cell that starts at `at`. A quote inside an unquoted cell is just a character.
+pub(super) fn cell(text: &[u8], at: usize, delimiter: u8) -> Result<RawCell, BadQuote> {
+    let is_padding = |byte: &&u8| matches!(byte, b' ' | b'\t' | b'\r') && **byte != delimiter;
+    let skip_padding = |at: usize| at + text[at..].iter().take_while(is_padding).count();
+    let start = skip_padding(at);
+    if text.get(start) != Some(&b'"') {
+        let end = memchr2(delimiter, b'\n', &text[start..]).map_or(text.len(), |len| start + len);
+        let padding = text[start..end].iter().rev().take_while(is_padding).count();
+        return Ok(RawCell { text: start..end - padding, escaped: false, end });
+    }
+    let (mut close, mut escaped) = (start + 1, false);
+    loop {
+        close += memchr(b'"', &text[close..]).ok_or(BadQuote::Unclosed)?;
+        if text.get(close + 1) != Some(&b'"') {
+            break;
+        }
+        (close, escaped) = (close + 2, true);
+    }
+    let end = skip_padding(close + 1);
+    match text.get(end) {
+        Some(&next) if next != delimiter && next != b'\n' => Err(BadQuote::Trailing),
+        _ => Ok(RawCell { text: start + 1..close, escaped, end }),
+    }
+}
+
+/// The cells of one record, up to the first bad one.
+pub(super) fn cells(
+    record: &[u8],
+    delimiter: u8,
+) -> impl Iterator<Item = Result<RawCell, BadQuote>> {
+    std::iter::successors(Some(cell(record, 0, delimiter)), move |last| {
+        let end = last.as_ref().ok()?.end;
+        (record.get(end) == Some(&delimiter)).then(|| cell(record, end + 1, delimiter))
+    })
+}
+
+impl RawCell {
+    pub(super) fn unescaped(&self, record: &[u8]) -> String {
+        let text = String::from_utf8_lossy(&record[self.text.clone()]);
+        if self.escaped { text.replace("\"\"", "\"") } else { text.into_owned() }
+    }
+}
+
+/// Whether `line` is a whole JSON object, so that it counts before its line feed is written.
+pub(crate) fn is_complete_json(line: &[u8]) -> bool {
+    let mut parser = jiter::Jiter::new(line);
+    line.trim_ascii_end().ends_with(b"}") && parser.next_skip().is_ok() && parser.finish().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn records<'a>(mut text: &'a [u8], layout: &Layout) -> Vec<&'a [u8]> {
+        std::iter::from_fn(|| text.split_off(..record_len(text, layout, true)?)).collect()
+    }
+
+    fn two_columns() -> Layout {
+        Layout::Delimited { delimiter: b',', names: vec![String::new(); 2] }
+    }
+
+    #[test]
+    fn an_unclosed_quote_costs_one_line() {
+        let found =
+            records(b"1,\"two\nlines\"\n2,\"open\n3,5\" disk\n4,\"x\"\n5,\"", &two_columns());
+        let expected = ["1,\"two\nlines\"\n", "2,\"open\n", "3,5\" disk\n", "4,\"x\"\n", "5,\""];
+        assert_eq!(found, expected.map(str::as_bytes));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
+
+        #[test]
+        fn records_do_not_depend_on_blocks(text in "([a,\n\" ]|,\"|\"\n|a{30}){0,40}", size in 1..90usize) {
+            let (text, layout) = (text.as_bytes(), two_columns());
+            let (mut found, mut start, mut end) = (Vec::new(), 0, 0);
+            for block in text.chunks(size) {
+                end += block.len();
+                let cut = Survey::of(block, &layout).cut(&text[start..end], block.len(), &layout);
+                found.extend(records(&text[start..start + cut], &layout));
+                start += cut;
+            }
+            found.extend(records(&text[start..], &layout));
+            prop_assert_eq!(found, records(text, &layout));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Works out from a file's name and first bytes how it is written, and where its rows start.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use encoding_rs::Encoding;
+use memchr::memchr;
+use serde::{Deserialize, Serialize};
+
+use super::{Field, framing};
+
+/// How many records may stand above a header.
+const TITLE_ROWS_MAX: usize = 100;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// A kind of input file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InputFormat {
+    /// One JSON object a line.
+    Jsonl,
+    /// Cells under a header, between commas, semicolons, tabs or bars.
+    Csv,
+    /// Cells under a header, between tabs.
+    Tsv,
+}
+
+impl InputFormat {
+    /// The format that a name's last known extension gives, whatever rotation has added to it.
+    fn of(name: &str) -> Option<InputFormat> {
+        let name = name.rsplit('/').next()?.to_ascii_lowercase();
+        let (_, extensions) = name.split_once('.')?;
+        extensions.rsplit(['.', '-', '_']).find_map(|extension| match extension {
+            "jsonl" | "ndjson" | "json" | "log" => Some(InputFormat::Jsonl),
+            "csv" | "tsv" => Some(InputFormat::Csv),
+            _ => None,
+        })
+    }
+}
+
+/// For input that does not speak for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadOptions {
+    /// The format, whatever the name says.
+    pub format: Option<InputFormat>,
+    /// The byte between cells.
+    pub delimiter: Option<u8>,
+    /// The label of an encoding, such as `windows-1252`. A byte-order mark overrides it.
+    pub encoding: Option<String>,
+    /// Texts that mean null.
+    pub nulls: Vec<String>,
+}
+
+/// How one file is written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// One JSON object a line.
+    Json,
+    /// Cells under a header.
+    Delimited {
+        /// The byte between cells.
+        delimiter: u8,
+        /// The header's cells.
+        names: Vec<String>,
+    },
+}
+
+impl ReadOptions {
+    pub(crate) fn encoding(&self) -> Result<Option<&'static Encoding>, String> {
+        let find = |label: &String| {
+            Encoding::for_label_no_replacement(label.as_bytes())
+                .ok_or(format!("there is no encoding called {label:?}"))
+        };
+        self.encoding.as_ref().map(find).transpose()
+    }
+}
+
+impl Layout {
+    /// Whether there is a header, and it has `field`.
+    pub fn has(&self, field: &Field) -> bool {
+        matches!(self, Layout::Delimited { names, .. } if field.column_in(names).is_some())
+    }
+
+    /// The byte between cells, if there are cells.
+    pub fn delimiter(&self) -> Option<u8> {
+        match self {
+            Layout::Json => None,
+            Layout::Delimited { delimiter, .. } => Some(*delimiter),
+        }
+    }
+}
+
+/// What the start of a file tells.
+#[derive(Debug)]
+pub(crate) struct Head {
+    pub(crate) layout: Layout,
+    /// The first line of the first row, as far as it is there.
+    pub(crate) first_row: Range<usize>,
+}
+
+impl Head {
+    /// Reads `bytes`, which are the start of file `name`, or `all` that will be looked at.
+    /// `None` if they hold no row yet.
+    pub(crate) fn read(
+        name: &str,
+        bytes: &[u8],
+        all: bool,
+        fields: &[Field],
+        options: &ReadOptions,
+    ) -> Result<Option<Head>, &'static str> {
+        let skip_blanks = |at: usize| {
+            let blanks = bytes[at..].iter().take_while(|byte| byte.is_ascii_whitespace());
+            at + bytes[at..at + blanks.count()]
+                .iter()
+                .rposition(|&b| b == b'\n')
+                .map_or(0, |n| n + 1)
+        };
+        let start = skip_blanks(if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+        let text = bytes[start..].trim_ascii_start();
+        let sniffed = match text.first() {
+            None => return Ok(None),
+            Some(b'{' | b'[') => InputFormat::Jsonl,
+            Some(_) => InputFormat::Csv,
+        };
+        let named = options.delimiter.map(|_| InputFormat::Csv).or(InputFormat::of(name));
+        let delimiters = match (options.format.or(named).unwrap_or(sniffed), options.delimiter) {
+            (InputFormat::Jsonl, _) => Vec::new(),
+            (_, Some(delimiter)) => vec![delimiter],
+            (InputFormat::Tsv, _) => vec![b'\t'],
+            (InputFormat::Csv, _) => DELIMITERS.to_vec(),
+        };
+        if memchr(b'\n', text).is_none() && text.trim_ascii_end().contains(&b'\r') {
+            return Err("its lines end in a bare carriage return; save it with LF or CRLF");
+        }
+        let (layout, start) = if delimiters.is_empty() {
+            if text[0] == b'[' && text[1..].trim_ascii_start().starts_with(b"{") {
+                return Err("it is one JSON array; write one object a line, as `jq -c '.[]'` does");
+            }
+            (Layout::Json, start)
+        } else {
+            let Some((layout, len)) = header(&bytes[start..], all, &delimiters, fields) else {
+                return Ok(None);
+            };
+            (layout, skip_blanks(start + len))
+        };
+        let line = memchr(b'\n', &bytes[start..]).map(|len| start + len + 1);
+        let end = line.or(all.then_some(bytes.len())).filter(|&end| end > start);
+        Ok(end.map(|end| Head { layout, first_row: start..end }))
+    }
+}
+
+/// The first row that holds all of `fields`, or else the most of them, and where it ends.
+fn header(text: &[u8], all: bool, delimiters: &[u8], fields: &[Field]) -> Option<(Layout, usize)> {
+    let mut candidates = Vec::new();
+    let mut looked_enough = all;
+    for &delimiter in delimiters {
+        let wide = Layout::Delimited { delimiter, names: vec![String::new(); 4096] };
+        let mut end = 0;
+        for row in 0..=TITLE_ROWS_MAX {
+            // A row without its line feed has no rows below it.
+            let Some(len) = framing::record_len(&text[end..], &wide, all) else { break };
+            let record = &text[end..end + len];
+            let cells = framing::cells(record, delimiter).map_while(Result::ok);
+            let names: Vec<String> = cells.map(|cell| cell.unescaped(record)).collect();
+            let held = fields.iter().filter(|field| field.column_in(&names).is_some()).count();
+            end += len;
+            looked_enough |= held == fields.len() || row == TITLE_ROWS_MAX;
+            // With no name to go by, a title is told from the header by its single cell.
+            let rank = (held, held == 0 && names.len() > 1 && row < 10, Reverse(end), names.len());
+            let settled = held == fields.len() && (held > 0 || names.len() > 1 || row == 10);
+            candidates.push((rank, Layout::Delimited { delimiter, names }, end));
+            if settled {
+                break;
+            }
+        }
+    }
+    let best = candidates.into_iter().rev().max_by_key(|&(rank, ..)| rank);
+    best.filter(|_| looked_enough).map(|(_, layout, end)| (layout, end))
+}

@@ -1,0 +1,249 @@
+//! Decides each tick: what it reads, where the watermark goes, and which windows close.
+//!
+//! It touches no dataflow. Its decisions depend only on the last commit and on the input, so a
+//! resumed job makes the same ones.
+
+use std::time::Duration;
+
+use tidemill_core::report_int;
+
+use super::notes::SHOWN_REJECTS_MAX;
+use super::{Control, End, Event, MissingName, Order, Outcome, Report, Status, Tally};
+use crate::JobError;
+use crate::commit::{Decision, Standing};
+use crate::source::{Phase, Progress, Source};
+use crate::time::EventTime;
+use crate::window::{Offer, Verdict};
+
+/// Ticks start small, so that first results and first errors come soon, and grow by a quarter.
+const TICK_BYTES_MIN: u64 = 256 << 10;
+const TICK_BYTES_MAX: u64 = 32 << 20;
+/// Ticks shrink while they pass on more than this row by row.
+const TICK_OUTPUT_BYTES_MAX: usize = 4 << 20;
+/// What each owner may spend on rewriting state in a tick that adds none.
+const CREDIT_BYTES_MIN: u64 = 4 << 10;
+
+pub(super) enum Step {
+    Tick(Order),
+    Wait(Duration),
+    End(End),
+}
+
+pub(super) struct Leader<S> {
+    pub(super) source: S,
+    pub(super) standing: Standing,
+    /// The state's location, if there is one.
+    pub(super) state: Option<String>,
+    pub(super) keep_rejects: bool,
+    pub(super) observer: Box<dyn FnMut(Event<'_>) + Send>,
+    pub(super) control: Control,
+    pub(super) run: Run,
+}
+
+/// What the leader knows of this run alone.
+#[derive(Default)]
+pub(super) struct Run {
+    tally: Tally,
+    ticks: u64,
+    reading: bool,
+    /// The end of the oldest open window.
+    next_end: Option<EventTime>,
+    warned: bool,
+}
+
+impl<S: Source> Leader<S> {
+    pub(super) fn next(&mut self) -> Result<Step, JobError> {
+        let Standing { watermark, closed, bytes_max, .. } = self.standing;
+        let tick = Step::Tick(Order { watermark, keep_rejects: self.keep_rejects });
+        if watermark == EventTime::MAX && self.run.ticks == 0 {
+            let grown = self.source.admit(TICK_BYTES_MIN)?;
+            if grown || matches!(self.progress().phase, Phase::Waiting(_)) {
+                return Err(JobError::Final(self.state.clone().unwrap_or_default()));
+            }
+        }
+        self.run.reading = false;
+        if closed == EventTime::MAX {
+            return Ok(Step::End(End::Finished));
+        } else if self.control.is_ending() {
+            return Ok(Step::End(End::Stopped));
+        } else if closed < watermark {
+            return Ok(tick);
+        }
+        self.run.reading = self.source.admit(bytes_max.max(TICK_BYTES_MIN))?;
+        if self.run.reading || self.run.ticks == 0 {
+            return Ok(tick);
+        }
+        let progress = self.progress();
+        let closes = self.run.next_end.is_some_and(|end| end <= self.watermark(&progress));
+        self.show(&progress, self.watermark(&progress));
+        Ok(match progress.phase {
+            Phase::Ended => tick,
+            _ if closes || progress.changed => tick,
+            Phase::Reading => Step::Wait(Duration::ZERO),
+            Phase::Waiting(patience) => Step::Wait(patience),
+            Phase::CaughtUp => Step::End(End::CaughtUp),
+        })
+    }
+
+    /// Ends the tick that `next` began.
+    pub(super) fn decide(
+        &mut self,
+        reports: Vec<Report>,
+        offers: &[Offer],
+    ) -> Result<(Verdict, Decision), JobError> {
+        self.run.ticks += 1;
+        let mut chunks = Vec::new();
+        for report in reports {
+            chunks.extend(report.chunks);
+            narrow(&mut self.standing.missing, report.missing);
+        }
+        chunks.sort_by_key(|(place, _)| *place);
+        self.source.settle(
+            &chunks.iter().map(|(place, notes)| (*place, notes.clock)).collect::<Vec<_>>(),
+        )?;
+        let progress = self.progress();
+
+        let (mut rows, mut rejects) = (Vec::new(), Vec::new());
+        for (_, notes) in chunks {
+            if let Some(reject) = notes.first_ambiguous.filter(|_| !progress.live) {
+                return Err(JobError::Ambiguous(reject));
+            }
+            let room = (SHOWN_REJECTS_MAX as u64).saturating_sub(self.run.tally.set_aside);
+            notes
+                .first_rejects
+                .iter()
+                .take(room as usize)
+                .for_each(|r| (self.observer)(Event::SetAside(r)));
+            self.count(notes.tally);
+            rows.extend_from_slice(&notes.rows);
+            rejects.extend_from_slice(&notes.rejects.unwrap_or_default());
+        }
+        self.audit(&progress)?;
+        let passed = rows.len() + rejects.len();
+        if self.run.reading {
+            let bytes = self.standing.bytes_max.max(TICK_BYTES_MIN);
+            let next = if passed > TICK_OUTPUT_BYTES_MAX { bytes / 2 } else { bytes + bytes / 4 };
+            self.standing.bytes_max = next.min(TICK_BYTES_MAX);
+        }
+
+        let watermark = self.watermark(&progress);
+        let limits = offers.iter().filter(|offer| offer.more).filter_map(|offer| offer.ends.last());
+        let through = limits.fold(watermark, |through, &limit| through.min(limit));
+        (self.standing.watermark, self.standing.closed) = (watermark, through);
+        let next_end = |offer: &Offer| {
+            let later = offer.ends.iter().copied().find(|&end| end > through);
+            later.or(offer.more.then(|| through.saturating_add(1)))
+        };
+        self.run.next_end = offers.iter().filter_map(next_end).min();
+        self.show(&progress, watermark);
+
+        let logged = offers.iter().map(|offer| offer.bytes).sum::<u64>() + passed as u64;
+        let credit = if watermark == EventTime::MAX {
+            0
+        } else {
+            CREDIT_BYTES_MIN + logged / offers.len() as u64
+        };
+        let decision = Decision {
+            standing: self.standing.clone(),
+            source: self.source.checkpoint()?,
+            rows,
+            rejects,
+        };
+        Ok((Verdict { through, credit }, decision))
+    }
+
+    pub(super) fn outcome(&self, end: End) -> Outcome {
+        let repeated = end == End::Finished && self.run.ticks == 0;
+        Outcome {
+            end: if repeated { End::AlreadyFinished } else { end },
+            this_run: self.run.tally,
+            total: self.standing.tally,
+        }
+    }
+
+    fn progress(&mut self) -> Progress {
+        let progress = self.source.progress();
+        progress.notices.iter().for_each(|notice| (self.observer)(Event::Notice(notice)));
+        progress
+    }
+
+    fn count(&mut self, tally: Tally) {
+        self.run.tally += tally;
+        self.standing.tally += tally;
+        report_int("tidemill_rows_counted_total").add(tally.counted as i64);
+        report_int("tidemill_rows_filtered_total").add(tally.filtered as i64);
+        report_int("tidemill_rows_set_aside_total").add(tally.set_aside as i64);
+    }
+
+    fn watermark(&self, progress: &Progress) -> EventTime {
+        match progress.phase {
+            Phase::Ended => EventTime::MAX,
+            // The name may be a mistake, which must not reach the output.
+            Phase::Reading if self.missing_name().is_some() => self.standing.watermark,
+            _ => self.standing.watermark.max(progress.watermark),
+        }
+    }
+
+    /// A name that is missing though there have been rows to have it.
+    fn missing_name(&self) -> Option<&MissingName> {
+        let Tally { counted, filtered, .. } = self.standing.tally;
+        self.standing
+            .missing
+            .iter()
+            .flatten()
+            .find(|name| counted + filtered > 0 || name.nearest.is_some())
+    }
+
+    /// Refuses to close windows over input that cannot be what the job was meant for.
+    fn audit(&mut self, progress: &Progress) -> Result<(), JobError> {
+        let tally = self.standing.tally;
+        match (progress.phase, self.missing_name().cloned()) {
+            (Phase::Ended | Phase::CaughtUp, Some(name)) => Err(JobError::MissingName(name)),
+            (Phase::Ended, None) if tally.read() > 0 && tally.read() == tally.set_aside => {
+                Err(JobError::AllSetAside(tally.set_aside))
+            }
+            (Phase::Waiting(_), Some(name)) if progress.live && !self.run.warned => {
+                self.run.warned = true;
+                (self.observer)(Event::MissingName(&name));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn show(&mut self, progress: &Progress, watermark: EventTime) {
+        let missing = self.missing_name().map(|missing| missing.name.clone());
+        let status = Status {
+            progress,
+            tally: self.standing.tally,
+            watermark,
+            next_end: self.run.next_end,
+            missing,
+        };
+        (self.observer)(Event::Status(&status));
+    }
+}
+
+/// Keeps the names that one more worker has not seen either, each with its best suggestion.
+fn narrow(known: &mut Option<Vec<MissingName>>, reported: Vec<MissingName>) {
+    let Some(known) = known else { return *known = Some(reported) };
+    known.retain_mut(|ours| {
+        let Some(theirs) = reported.iter().find(|theirs| theirs.name == ours.name) else {
+            return false;
+        };
+        let both = ours.nearest.iter().chain(&theirs.nearest);
+        *ours = MissingName::among(&ours.name, both.map(String::as_str));
+        true
+    });
+}
+
+impl MissingName {
+    /// `name`, with the nearest of the names that are there.
+    pub fn among<'a>(name: &str, present: impl IntoIterator<Item = &'a str>) -> MissingName {
+        let likeness =
+            |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+        let nearest =
+            present.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)).then(b.cmp(a)));
+        MissingName { name: name.to_owned(), nearest: nearest.map(Into::into) }
+    }
+}

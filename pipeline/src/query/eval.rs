@@ -1,0 +1,334 @@
+//! Evaluates expressions a column at a time.
+//!
+//! A value that cannot be computed becomes a fault in its cell and spreads as null does. So every
+//! branch can be computed for every row, and a fault matters only if it is chosen.
+
+use std::sync::Arc;
+
+use tidemill_core::value::{Cell, Column, Fault, Scalar};
+use tidemill_core::{Batch, Number, Value};
+
+use super::expr::{Comparison, Expr, Function, Op};
+use super::render::Plain;
+use super::scalar;
+use crate::format::number::short_decimal;
+use crate::format::{Chunk, Field, quoted};
+use crate::time::{TimeReader, Tumble};
+
+/// What evaluation keeps between batches.
+pub(super) struct Tools {
+    pub(super) times: TimeReader,
+    pub(super) windows: Option<Tumble>,
+    pub(super) plain: Plain,
+    /// Whether the user has said which cells are null.
+    pub(super) nulls_known: bool,
+}
+
+/// Evaluates expressions over one batch, each at most once.
+pub(super) struct Evaluator<'a> {
+    batch: &'a Batch,
+    /// Where the batch's rows came from, unless they are groups.
+    chunk: Option<&'a Chunk>,
+    tools: &'a mut Tools,
+    known: Vec<(&'a Expr, Arc<Column>)>,
+}
+
+/// How many results are remembered. Looking among more would cost more than it saves.
+const KNOWN_MAX: usize = 64;
+
+impl<'a> Evaluator<'a> {
+    pub(super) fn new(batch: &'a Batch, chunk: Option<&'a Chunk>, tools: &'a mut Tools) -> Self {
+        Evaluator { batch, chunk, tools, known: Vec::new() }
+    }
+
+    pub(super) fn eval(&mut self, expr: &'a Expr) -> Arc<Column> {
+        let (columns, rows) = (self.batch.columns(), self.batch.rows());
+        let (op, args) = match expr {
+            Expr::Input(index, _) => return columns[*index].clone(),
+            Expr::Time => return columns[columns.len() - 1].clone(),
+            Expr::Literal(value) => {
+                return Column::repeat(value.as_scalar().unwrap_or(Scalar::Null), rows).into();
+            }
+            Expr::Call(op, args) => (op, args),
+        };
+        if let Some((_, column)) = self.known.iter().find(|(known, _)| *known == expr) {
+            return column.clone();
+        }
+        let inputs: Vec<Arc<Column>> = args.iter().map(|arg| self.eval(arg)).collect();
+        let column = self.call(op, &args[0], &inputs);
+        self.known.extend((self.known.len() < KNOWN_MAX).then(|| (expr, column.clone())));
+        column
+    }
+
+    /// `subject` is the first argument, for messages.
+    fn call(&mut self, op: &Op, subject: &Expr, inputs: &[Arc<Column>]) -> Arc<Column> {
+        let (input, rows) = (&inputs[0], self.batch.rows());
+        let Tools { times, windows, plain, nulls_known } = &mut *self.tools;
+        let mut fault =
+            |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
+                let message = format!("{subject}: {} {why}", quoted(&plain.text(value)));
+                out.store(Scalar::Fault(fault, message.as_bytes()))
+            };
+        Arc::new(match op {
+            Op::Numerals => return numerals(input),
+            Op::Number
+                if input
+                    .cells()
+                    .iter()
+                    .all(|cell| matches!(cell, Cell::Exact(..) | Cell::Null | Cell::Float(_))) =>
+            {
+                return input.clone();
+            }
+            Op::Number => map(input, |value, out| match value {
+                Scalar::Number(_) => out.store(value),
+                Scalar::Bool(flag) => Cell::Exact(0, flag.into()),
+                _ => fault(out, Fault::Invalid, value, &"is not a number"),
+            }),
+            Op::Timestamp => map(
+                input,
+                #[inline(always)]
+                |value, out| {
+                    let time = match value {
+                        Scalar::Text(text) => times.text(text),
+                        Scalar::Number(number) => times.number(number),
+                        Scalar::Timestamp(time) => Ok(time),
+                        _ => Err(crate::time::TimeError::Unknown),
+                    };
+                    time.map_or_else(
+                        |why| {
+                            fault(
+                                out,
+                                if why.is_ambiguous() { Fault::Ambiguous } else { Fault::Invalid },
+                                value,
+                                &why,
+                            )
+                        },
+                        Cell::Timestamp,
+                    )
+                },
+            ),
+            Op::Bool => map(input, |value, out| match value {
+                Scalar::Bool(flag) => Cell::Bool(flag),
+                Scalar::Number(number) => Cell::Bool(number.compare(0.into()).is_ne()),
+                Scalar::Text(text) if scalar::is_null_spelling(text) => Cell::Null,
+                Scalar::Text(text) if let Some(flag) = scalar::truth(text) => Cell::Bool(flag),
+                _ => fault(out, Fault::Invalid, value, &"is neither true nor false"),
+            }),
+            Op::Text
+                if input.cells().iter().all(|cell| matches!(cell, Cell::Text(_) | Cell::Null)) =>
+            {
+                return input.clone();
+            }
+            Op::Text => map(input, |value, out| out.store(Scalar::Text(&plain.text(value)))),
+            Op::Unambiguous
+                if *nulls_known
+                    || self.chunk.is_none_or(|chunk| chunk.layout.delimiter().is_none()) =>
+            {
+                return input.clone();
+            }
+            Op::Unambiguous => {
+                let mut column = Column::clone(input);
+                for (row, value) in input.iter().enumerate() {
+                    if let Scalar::Text(text) = value
+                        && scalar::is_null_spelling(text)
+                    {
+                        let why = format!(
+                            "may or may not mean null: pass --null '{}', or --null '' if it is text",
+                            text.escape_ascii()
+                        );
+                        column.cells_mut()[row] = fault(&mut column, Fault::Ambiguous, value, &why);
+                    }
+                }
+                column
+            }
+            Op::Filename => {
+                match self.chunk.filter(|chunk| !chunk.layout.has(&Field::from("filename"))) {
+                    Some(chunk) => coalesce(&[
+                        input.clone(),
+                        Column::repeat(Scalar::Text(chunk.file.as_bytes()), rows).into(),
+                    ]),
+                    None => return input.clone(),
+                }
+            }
+            Op::WindowStart | Op::WindowEnd => map(
+                input,
+                #[inline(always)]
+                |value, _| match (value, &mut *windows) {
+                    (Scalar::Timestamp(time), Some(windows)) => {
+                        let window = windows.window(time);
+                        Cell::Timestamp(if *op == Op::WindowStart {
+                            window.start
+                        } else {
+                            window.end
+                        })
+                    }
+                    _ => Cell::Null,
+                },
+            ),
+            Op::Compare(comparison) => compare(*comparison, input, &inputs[1]),
+            Op::In(sorted) => map(input, |value, _| Cell::Bool(is_among(value, sorted))),
+            Op::Like(pattern) => {
+                map(input, |value, _| Cell::Bool(pattern.0.is_match(&plain.text(value))))
+            }
+            Op::Arithmetic(op) => zip(input, &inputs[1], |a, b, out| match (a, b) {
+                (Scalar::Number(a), Scalar::Number(b)) => {
+                    out.store(scalar::arithmetic(*op, a, b).map_or(Scalar::Null, Scalar::Number))
+                }
+                _ => Cell::Null,
+            }),
+            Op::Shift(micros) => map(input, |value, out| match value {
+                Scalar::Timestamp(time)
+                    if crate::time::RANGE.contains(&time.saturating_add(*micros)) =>
+                {
+                    Cell::Timestamp(time + micros)
+                }
+                _ => fault(out, Fault::Invalid, value, &"moves out of the calendar"),
+            }),
+            Op::Concat => zip(input, &inputs[1], |a, b, out| {
+                out.store(Scalar::Text(&[plain.text(a), plain.text(b)].concat()))
+            }),
+            Op::And | Op::Or => connect(inputs, *op == Op::Or),
+            Op::Not => map(input, |value, _| Cell::Bool(value == Scalar::Bool(false))),
+            Op::IsNull => Column::build(rows, |row, out| match input.get(row) {
+                fault @ Scalar::Fault(..) => out.store(fault),
+                value => Cell::Bool(matches!(value, Scalar::Null)),
+            }),
+            Op::Case => Column::build(rows, |row, out| {
+                let (pairs, otherwise) = inputs.as_chunks();
+                let chosen = pairs.iter().find_map(|[test, result]| match test.cells()[row] {
+                    Cell::Bool(true) => Some(result),
+                    Cell::Fault(..) => Some(test),
+                    _ => None,
+                });
+                out.store(chosen.unwrap_or(&otherwise[0]).get(row))
+            }),
+            Op::Coalesce => coalesce(inputs),
+            Op::Try => input
+                .iter()
+                .map(|value| {
+                    if matches!(value, Scalar::Fault(Fault::Invalid, _)) {
+                        Scalar::Null
+                    } else {
+                        value
+                    }
+                })
+                .collect(),
+            Op::Function(function) => map(input, |value, out| match value {
+                Scalar::Text(text) => textual(*function, &String::from_utf8_lossy(text), out),
+                Scalar::Number(number) if let Some(result) = scalar::numeric(*function, number) => {
+                    out.store(Scalar::Number(result))
+                }
+                _ => fault(out, Fault::Invalid, value, &"is out of range"),
+            }),
+            Op::Aggregate(_) => unreachable!("the compiler turns aggregates into columns"),
+        })
+    }
+}
+
+/// Applies `f` to each cell that is neither null nor a fault.
+#[inline(always)]
+fn map(input: &Column, mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell) -> Column {
+    Column::build(
+        input.len(),
+        #[inline(always)]
+        |row, out| match input.get(row) {
+            value @ (Scalar::Null | Scalar::Fault(..)) => out.store(value),
+            value => f(value, out),
+        },
+    )
+}
+
+/// Applies `f` to each pair of cells of which neither is null or a fault.
+#[inline(always)]
+fn zip(
+    left: &Column,
+    right: &Column,
+    mut f: impl FnMut(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
+) -> Column {
+    Column::build(
+        left.len(),
+        #[inline(always)]
+        |row, out| pair(left.get(row), right.get(row), out, &mut f),
+    )
+}
+
+#[inline(always)]
+fn pair(
+    a: Scalar<'_>,
+    b: Scalar<'_>,
+    out: &mut Column,
+    f: impl FnOnce(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
+) -> Cell {
+    match (a, b) {
+        (fault @ Scalar::Fault(..), _) | (_, fault @ Scalar::Fault(..)) => out.store(fault),
+        (Scalar::Null, _) | (_, Scalar::Null) => Cell::Null,
+        _ => f(a, b, out),
+    }
+}
+
+fn numerals(input: &Arc<Column>) -> Arc<Column> {
+    if !input.cells().iter().any(|cell| matches!(cell, Cell::Text(_))) {
+        return input.clone();
+    }
+    Arc::new(Column::build(input.len(), |row, out| match input.cells()[row] {
+        Cell::Text(span) => short_decimal(input.buffer(span), span.range())
+            .unwrap_or_else(|| out.store(scalar::numeral(input.bytes(span)))),
+        _ => out.store(input.get(row)),
+    }))
+}
+
+fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
+    let general = |a: Scalar<'_>, b: Scalar<'_>, _: &mut Column| {
+        scalar::compare(a, b, comparison.is_ordering())
+            .map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
+    };
+    Column::build(left.len(), |row, out| match (left.cells()[row], right.cells()[row]) {
+        (Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => Cell::Bool(comparison.holds(a.cmp(&b))),
+        _ => pair(left.get(row), right.get(row), out, general),
+    })
+}
+
+fn is_among(value: Scalar<'_>, sorted: &[Value]) -> bool {
+    let order =
+        |item: &Value| item.as_scalar().and_then(|item| scalar::compare(item, value, false));
+    let alike = |item: Option<&Value>| {
+        item.and_then(Value::as_scalar)
+            .is_some_and(|item| std::mem::discriminant(&item) == std::mem::discriminant(&value))
+    };
+    if alike(sorted.first()) && alike(sorted.last()) {
+        return sorted
+            .binary_search_by(|item| order(item).unwrap_or(std::cmp::Ordering::Less))
+            .is_ok();
+    }
+    sorted.iter().any(|item| order(item).is_some_and(|order| order.is_eq()))
+}
+
+/// `AND` and `OR`: one term with the `decisive` value settles it, whatever the others are.
+fn connect(terms: &[Arc<Column>], decisive: bool) -> Column {
+    Column::build(terms[0].len(), |row, out| {
+        let mut undecided = None;
+        for term in terms {
+            match term.cells()[row] {
+                Cell::Bool(flag) if flag == decisive => return Cell::Bool(decisive),
+                Cell::Bool(_) => {}
+                _ => undecided = undecided.max(Some(term.get(row))),
+            }
+        }
+        undecided.map_or(Cell::Bool(!decisive), |unknown| out.store(unknown))
+    })
+}
+
+fn coalesce(options: &[Arc<Column>]) -> Column {
+    let first = |row| {
+        options.iter().map(|option| option.get(row)).find(|value| !matches!(value, Scalar::Null))
+    };
+    Column::build(options[0].len(), |row, out| out.store(first(row).unwrap_or(Scalar::Null)))
+}
+
+fn textual(function: Function, text: &str, out: &mut Column) -> Cell {
+    match function {
+        Function::Lower => out.store(Scalar::Text(text.to_lowercase().as_bytes())),
+        Function::Upper => out.store(Scalar::Text(text.to_uppercase().as_bytes())),
+        _ => out.store(Scalar::Number(Number::from(text.chars().count() as u64))),
+    }
+}

@@ -1,0 +1,276 @@
+//! A compiled query: expressions in which every conversion is spelled out.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use regex::bytes::Regex;
+use tidemill_core::Value;
+
+use crate::format::Field;
+use crate::time::{self, TimeZone, WindowSize};
+
+/// All that decides a query's results. Two queries mean the same if their programs are equal.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Program {
+    pub(super) source: String,
+    /// What is decoded. [`Expr::Input`] numbers these, then the record's text, then its time.
+    pub(super) fields: Vec<Field>,
+    pub(super) window: Option<(Expr, WindowSize)>,
+    pub(super) filter: Option<Expr>,
+    /// Without one, each row gives a line.
+    pub(super) grouping: Option<Grouping>,
+    /// Over a row or, with a grouping, over its keys and then its aggregates.
+    pub(super) outputs: Vec<(String, Expr)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Grouping {
+    pub(super) keys: Vec<Expr>,
+    pub(super) aggregates: Vec<(Aggregate, Expr)>,
+    /// What the outputs compute from the keys. Tried on each row, which can still be set aside.
+    pub(super) checks: Vec<Expr>,
+    pub(super) having: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Expr {
+    /// A column of the batch, and what to call it.
+    Input(usize, Label),
+    /// The time of the row, or some time within the group's window: the batch's last column.
+    Time,
+    Literal(Value),
+    Call(Op, Vec<Expr>),
+}
+
+/// A name for messages, which is no part of an expression's meaning.
+#[derive(Clone, Debug)]
+pub(super) struct Label(pub(super) String);
+
+impl PartialEq for Label {
+    fn eq(&self, _: &Label) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Op {
+    /// Text that is a number becomes that number, and spellings of "no number" become null.
+    Numerals,
+    /// Anything but a number or null is a fault.
+    Number,
+    Timestamp,
+    Bool,
+    Text,
+    /// A CSV cell that may or may not mean null is a fault.
+    Unambiguous,
+    /// The row's own `filename`, or else its file's name.
+    Filename,
+    WindowStart,
+    WindowEnd,
+    Compare(Comparison),
+    /// Membership in these constants, which are sorted.
+    In(Vec<Value>),
+    Like(Pattern),
+    Arithmetic(Arithmetic),
+    /// Adds microseconds to a time.
+    Shift(i64),
+    Concat,
+    And,
+    Or,
+    Not,
+    IsNull,
+    /// Pairs of condition and result, then the result if none holds.
+    Case,
+    Coalesce,
+    /// Turns a fault into null.
+    Try,
+    Function(Function),
+    /// Replaced by a column before anything is evaluated.
+    Aggregate(Aggregate),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Aggregate {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Quotient,
+    Remainder,
+}
+
+/// A function of one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Function {
+    Lower,
+    Upper,
+    Length,
+    Abs,
+    Floor,
+    Ceil,
+    Round(i8),
+    Float,
+    /// A cast to an exact type: its scale, and the least and greatest count of units.
+    Exact(u8, i128, i128),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Pattern(pub(super) Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+/// What is known of an expression's values before any row is seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Any,
+    Bool,
+    Number,
+    Time,
+    Text,
+}
+
+impl Comparison {
+    #[inline]
+    pub(super) fn holds(self, ordering: Ordering) -> bool {
+        let accepts: u8 = match self {
+            Comparison::Less => 0b001,
+            Comparison::Equal => 0b010,
+            Comparison::LessOrEqual => 0b011,
+            Comparison::Greater => 0b100,
+            Comparison::NotEqual => 0b101,
+            Comparison::GreaterOrEqual => 0b110,
+        };
+        accepts >> (ordering as i8 + 1) & 1 == 1
+    }
+
+    pub(super) fn is_ordering(self) -> bool {
+        !matches!(self, Comparison::Equal | Comparison::NotEqual)
+    }
+}
+
+impl Expr {
+    pub(super) fn call<const N: usize>(op: Op, args: [Expr; N]) -> Expr {
+        Expr::Call(op, args.into())
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        let common = |results: &mut dyn Iterator<Item = &Expr>| {
+            let kinds = results.filter(|expr| **expr != Expr::Literal(Value::Null)).map(Expr::kind);
+            kinds.reduce(|a, b| if a == b { a } else { Kind::Any }).unwrap_or(Kind::Any)
+        };
+        let (op, args) = match self {
+            Expr::Call(op, args) => (op, args),
+            Expr::Time | Expr::Literal(Value::Timestamp(_)) => return Kind::Time,
+            Expr::Literal(Value::Bool(_)) => return Kind::Bool,
+            Expr::Literal(Value::Number(_)) => return Kind::Number,
+            Expr::Literal(Value::Text(_)) => return Kind::Text,
+            Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
+        };
+        match op {
+            Op::Numerals | Op::Unambiguous | Op::Filename => Kind::Any,
+            Op::Try | Op::Aggregate(Aggregate::Min | Aggregate::Max) => args[0].kind(),
+            Op::Case => common(&mut args.iter().skip(1).step_by(2).chain(args.last())),
+            Op::Coalesce => common(&mut args.iter()),
+            Op::Timestamp | Op::WindowStart | Op::WindowEnd | Op::Shift(_) => Kind::Time,
+            Op::Text | Op::Concat | Op::Function(Function::Lower | Function::Upper) => Kind::Text,
+            Op::Number | Op::Arithmetic(_) | Op::Function(_) | Op::Aggregate(_) => Kind::Number,
+            Op::Bool | Op::Compare(_) | Op::In(_) | Op::Like(_) => Kind::Bool,
+            Op::And | Op::Or | Op::Not | Op::IsNull => Kind::Bool,
+        }
+    }
+
+    /// This expression and all within it.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Expr> {
+        let mut unseen = vec![self];
+        std::iter::from_fn(move || {
+            let expr = unseen.pop()?;
+            if let Expr::Call(_, args) = expr {
+                unseen.extend(args.iter().rev());
+            }
+            Some(expr)
+        })
+    }
+
+    pub(super) fn has_aggregate(&self) -> bool {
+        self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_), _)))
+    }
+
+    /// What a conversion to a time is applied to.
+    pub(super) fn subject(&self) -> &Expr {
+        if let Expr::Call(Op::Timestamp, args) = self { &args[0] } else { self }
+    }
+
+    /// The expression without the conversions that the compiler put around it.
+    pub(super) fn unconverted(&self) -> &Expr {
+        match self {
+            Expr::Call(Op::Numerals | Op::Number | Op::Unambiguous, args) => args[0].unconverted(),
+            _ => self,
+        }
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (op, args) = match self.unconverted() {
+            Expr::Call(op, args) => (op, args.iter().map(Expr::to_string).collect::<Vec<_>>()),
+            Expr::Input(_, Label(name)) => return f.write_str(name),
+            Expr::Time => return f.write_str("time"),
+            Expr::Literal(Value::Number(number)) => return write!(f, "{number}"),
+            Expr::Literal(Value::Text(text)) => return write!(f, "'{}'", text.replace('\'', "''")),
+            Expr::Literal(Value::Bool(flag)) => return write!(f, "{flag}"),
+            Expr::Literal(Value::Timestamp(at)) => {
+                return f.write_str(&time::display(*at, &TimeZone::UTC));
+            }
+            Expr::Literal(_) => return f.write_str("NULL"),
+        };
+        let name = |op: &dyn fmt::Debug| format!("{op:?}").to_lowercase();
+        let infix = |symbol: &str| format!("({})", args.join(&format!(" {symbol} ")));
+        let call = |name: String| format!("{name}({})", args.join(", "));
+        f.write_str(&match op {
+            Op::WindowStart => "window_start".to_owned(),
+            Op::WindowEnd => "window_end".to_owned(),
+            Op::Filename => "filename".to_owned(),
+            Op::Compare(comparison) => {
+                infix(["=", "<>", "<", "<=", ">", ">="][*comparison as usize])
+            }
+            Op::Arithmetic(arithmetic) => {
+                infix(["+", "-", "*", "/", "//", "%"][*arithmetic as usize])
+            }
+            Op::Concat => infix("||"),
+            Op::And => infix("AND"),
+            Op::Or => infix("OR"),
+            Op::IsNull => format!("({} IS NULL)", args[0]),
+            Op::In(list) => format!("({} IN {} values)", args[0], list.len()),
+            Op::Like(Pattern(regex)) => format!("({} ~ {regex})", args[0]),
+            Op::Shift(micros) => format!("({} + {micros} µs)", args[0]),
+            Op::Function(Function::Round(digits)) => format!("round({}, {digits})", args[0]),
+            Op::Function(Function::Exact(scale, ..)) => format!("exact({}, {scale})", args[0]),
+            Op::Function(function) => call(name(function)),
+            Op::Aggregate(aggregate) => call(name(aggregate)),
+            other => call(name(other)),
+        })
+    }
+}

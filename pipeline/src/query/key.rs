@@ -1,0 +1,149 @@
+//! Group keys as bytes. **The key's form is a stored format**; its sort key is not.
+//!
+//! Text is its own bytes, so the commonest key needs no copy. Any other value starts with a byte
+//! that UTF-8 never has, and one more such byte ends a text that is not the last value.
+
+use tidemill_core::Number;
+use tidemill_core::value::Scalar;
+
+const FALSE: u8 = 0xf6;
+const TRUE: u8 = 0xf7;
+const NULL: u8 = 0xf8;
+const EXACT: u8 = 0xf9;
+const WIDE: u8 = 0xfa;
+const FLOAT: u8 = 0xfb;
+const TIME: u8 = 0xfc;
+const JSON: u8 = 0xfd;
+const END: u8 = 0xff;
+
+/// Appends one value of a key. Numbers of one magnitude get the same bytes.
+#[inline]
+pub(super) fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
+    let mut parts = |head: &[u8], body: &[u8]| {
+        out.extend_from_slice(head);
+        out.extend_from_slice(body);
+    };
+    let end: &[u8] = if last { &[] } else { &[END] };
+    match value {
+        Scalar::Text(text) => parts(text, end),
+        Scalar::Json(text) => parts(&[JSON], &[text, end].concat()),
+        Scalar::Null | Scalar::Fault(..) => parts(&[NULL], &[]),
+        Scalar::Bool(flag) => parts(&[if flag { TRUE } else { FALSE }], &[]),
+        Scalar::Timestamp(time) => parts(&[TIME], &time.to_le_bytes()),
+        Scalar::Number(number) => match number.normalized() {
+            Number::Float(float) => parts(&[FLOAT], &float.to_le_bytes()),
+            Number::Exact { units, scale } => match i64::try_from(units) {
+                Ok(units) => parts(&[EXACT, scale], &units.to_le_bytes()),
+                Err(_) => parts(&[WIDE, scale], &units.to_le_bytes()),
+            },
+        },
+    }
+}
+
+/// Takes the next value off a key that [`put`] made.
+#[inline]
+pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
+    fn fixed<const N: usize>(key: &mut &[u8], head: usize) -> [u8; N] {
+        let (bytes, rest) = key[head..].split_first_chunk().expect("a key holds whole values");
+        *key = rest;
+        *bytes
+    }
+    let text = |key: &mut &'a [u8], head: usize| {
+        let len = memchr::memchr(END, key).unwrap_or(key.len());
+        let text = &key[head..len];
+        *key = key.get(len + 1..).unwrap_or_default();
+        text
+    };
+    match **key {
+        [tag @ (FALSE | TRUE | NULL), ref rest @ ..] => {
+            *key = rest;
+            if tag == NULL { Scalar::Null } else { Scalar::Bool(tag == TRUE) }
+        }
+        [EXACT, scale, ..] => {
+            Scalar::Number(Number::exact(i64::from_le_bytes(fixed(key, 2)).into(), scale))
+        }
+        [WIDE, scale, ..] => {
+            Scalar::Number(Number::exact(i128::from_le_bytes(fixed(key, 2)), scale))
+        }
+        [FLOAT, ..] => Scalar::Number(Number::Float(f64::from_le_bytes(fixed(key, 1)))),
+        [TIME, ..] => Scalar::Timestamp(i64::from_le_bytes(fixed(key, 1))),
+        [JSON, ..] => Scalar::Json(text(key, 1)),
+        _ => Scalar::Text(text(key, 0)),
+    }
+}
+
+/// Appends bytes that sort as values do: booleans, numbers and text that is a number, times, other
+/// text, JSON, and nulls last.
+#[inline]
+pub(super) fn put_sortable(value: Scalar<'_>, out: &mut Vec<u8>) {
+    let text = |rank: u8, text: &[u8], out: &mut Vec<u8>| {
+        // Shifted up by one, no byte of the text is the zero that ends it.
+        out.push(rank);
+        out.extend(text.iter().map(|byte| byte + 1));
+        out.push(0);
+    };
+    let number = |number: Number, out: &mut Vec<u8>| {
+        let bits = (number.to_f64() + 0.0).to_bits();
+        let (floor, fraction) = number.floor_and_fraction().unwrap_or((i128::MAX, i128::MAX));
+        out.push(1);
+        out.extend_from_slice(&(bits ^ ((bits as i64 >> 63) as u64 | 1 << 63)).to_be_bytes());
+        out.extend_from_slice(&(floor ^ i128::MIN).to_be_bytes());
+        out.extend_from_slice(&(fraction as u64).to_be_bytes());
+    };
+    match value {
+        Scalar::Bool(flag) => out.extend_from_slice(&[0, flag.into()]),
+        Scalar::Number(value) => {
+            number(value, out);
+            out.push(0);
+        }
+        Scalar::Timestamp(time) => {
+            out.extend([2].into_iter().chain((time ^ i64::MIN).to_be_bytes()))
+        }
+        Scalar::Text(bytes) => {
+            Number::parse(bytes).into_iter().for_each(|value| number(value.normalized(), out));
+            text(3, bytes, out);
+        }
+        Scalar::Json(bytes) => text(4, bytes, out),
+        Scalar::Null | Scalar::Fault(..) => out.push(5),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn in_order() -> Vec<Scalar<'static>> {
+        let number = |text: &str| Scalar::Number(Number::parse(text.as_bytes()).unwrap());
+        let text = |text: &'static str| Scalar::Text(text.as_bytes());
+        let mut values = vec![
+            Scalar::Bool(false),
+            Scalar::Bool(true),
+            number("-1e300"),
+            number("-0.5"),
+            number("7"),
+        ];
+        values.extend(["007", "7", "10"].map(text));
+        values.extend(["9007199254740992", "9007199254740993", "18446744073709551615"].map(number));
+        values.extend([Scalar::Timestamp(-1), Scalar::Timestamp(0)]);
+        values.extend(["", "a", "a\0", "ab", "é"].map(text));
+        values.extend([Scalar::Json(b"[]"), Scalar::Null]);
+        values
+    }
+
+    #[test]
+    fn keys_come_back_and_sort_as_their_values() {
+        let mut previous = Vec::new();
+        for (a, b) in
+            in_order().into_iter().flat_map(|a| in_order().into_iter().map(move |b| (a, b)))
+        {
+            let (mut key, mut sortable) = (Vec::new(), Vec::new());
+            put(a, false, &mut key);
+            put(b, true, &mut key);
+            let mut rest = key.as_slice();
+            assert_eq!([take(&mut rest), take(&mut rest)], [a, b]);
+            [a, b].into_iter().for_each(|value| put_sortable(value, &mut sortable));
+            assert!(previous < sortable, "{a:?}, {b:?}");
+            previous = sortable;
+        }
+    }
+}

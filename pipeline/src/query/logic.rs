@@ -1,0 +1,187 @@
+//! A query as one worker runs it: its plan on each chunk, and its outputs on each closed window.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidemill_core::plan::NodeError;
+use tidemill_core::value::{Cell, Column, Scalar};
+use tidemill_core::{Batch, Executor, Opaque, Plan, Registry, Value};
+
+use super::eval::{Evaluator, Tools};
+use super::expr::Program;
+use super::render::Plain;
+use super::saws::Saws;
+use super::steps::{self, ALL_TIME, Desk};
+use super::{Query, is_filename, key};
+use crate::JobError;
+use crate::format::{Chunk, Decoder};
+use crate::job::{Fold, MissingName, Notes};
+use crate::time::{TimeReader, Tumble};
+use crate::window::{Aggregation, Groups, Lines};
+
+/// One worker's part of a [`Query`].
+pub struct QueryLogic {
+    program: Arc<Program>,
+    plan: Plan,
+    registry: Registry,
+    /// Only this worker's nodes lock it, one after another.
+    desk: Arc<Mutex<Desk>>,
+}
+
+fn saws(program: &Program) -> Saws {
+    Saws::new(
+        program
+            .grouping
+            .iter()
+            .flat_map(|grouping| &grouping.aggregates)
+            .map(|(aggregate, _)| *aggregate),
+    )
+}
+
+impl QueryLogic {
+    pub(super) fn new(query: &Query) -> QueryLogic {
+        let Query { program, options, zone, .. } = query;
+        let tools = Tools {
+            times: TimeReader::new(zone.clone(), options.time_format.clone()),
+            windows: program.window.as_ref().and_then(|(_, size)| Tumble::new(*size, zone.clone())),
+            plain: Plain::new(zone.clone()),
+            nulls_known: !options.read.nulls.is_empty(),
+        };
+        let desk = Arc::new(Mutex::new(Desk {
+            program: program.clone(),
+            decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone()),
+            tools,
+            renderer: query.renderer(),
+            zone: zone.clone(),
+            groups: Groups::new(saws(program)),
+            notes: Notes::default(),
+            set_aside: Vec::new(),
+        }));
+        let mut registry = Registry::new();
+        for (id, step) in steps::of(program) {
+            let desk = desk.clone();
+            registry.insert(id, move |input: Value| -> Result<Value, NodeError> {
+                let (chunk, rows) =
+                    unpack(&input).ok_or("the input is not a chunk and its rows")?;
+                let rows = step(
+                    &mut desk.lock(),
+                    chunk.downcast_ref().ok_or("the input is not a chunk")?,
+                    rows.clone(),
+                )?;
+                Ok(pack(chunk.clone(), rows))
+            });
+        }
+        QueryLogic { program: program.clone(), plan: query.plan(), registry, desk }
+    }
+}
+
+fn pack(chunk: Opaque, rows: Batch) -> Value {
+    Value::List([chunk.into(), rows.into()].into())
+}
+
+fn unpack(value: &Value) -> Option<(&Opaque, &Batch)> {
+    let Value::List(parts) = value else { return None };
+    let [Value::Opaque(chunk), Value::Batch(rows)] = &parts[..] else { return None };
+    Some((chunk, rows))
+}
+
+impl Fold<Chunk> for QueryLogic {
+    fn fold(
+        &mut self,
+        chunk: Chunk,
+        groups: &mut Groups<Saws>,
+        notes: &mut Notes,
+    ) -> Result<(), JobError> {
+        let mut lend = |desk: &mut Desk| {
+            std::mem::swap(&mut desk.groups, groups);
+            std::mem::swap(&mut desk.notes, notes);
+        };
+        lend(&mut self.desk.lock());
+        let input = pack(Opaque::new(chunk.clone()), Batch::default());
+        let ran = Executor::inline().run(&self.plan, &self.registry, input, None);
+        let mut desk = self.desk.lock();
+        lend(&mut desk);
+        notes.set_aside_records(&chunk, std::mem::take(&mut desk.set_aside));
+        ran.map(drop).map_err(|error| JobError::Failed(error.to_string()))
+    }
+
+    fn seed(&self, groups: &mut Groups<Saws>) {
+        if self.program.window.is_none()
+            && self.program.grouping.as_ref().is_some_and(|g| g.keys.is_empty())
+        {
+            groups.slot(ALL_TIME, &[]);
+        }
+    }
+
+    fn missing_names(&self) -> Vec<MissingName> {
+        let decoder = &self.desk.lock().decoder;
+        let missing = self
+            .program
+            .fields
+            .iter()
+            .zip(decoder.found())
+            .filter(|(field, found)| !**found && !is_filename(field));
+        missing
+            .map(|(field, _)| {
+                MissingName::among(&field.to_string(), decoder.offered().iter().map(String::as_str))
+            })
+            .collect()
+    }
+}
+
+impl Aggregation for QueryLogic {
+    type Saws = Saws;
+
+    fn saws(&self) -> Saws {
+        saws(&self.program)
+    }
+
+    fn sort_key(&self, mut key: &[u8], out: &mut Vec<u8>) {
+        let keys = self.program.grouping.iter().flat_map(|grouping| &grouping.keys);
+        keys.for_each(|_| key::put_sortable(key::take(&mut key), out));
+    }
+
+    fn write(
+        &mut self,
+        groups: &mut Groups<Saws>,
+        order: &[u32],
+        lines: &mut Lines,
+    ) -> Result<(), JobError> {
+        let Some(grouping) = &self.program.grouping else { return Ok(()) };
+        let len = groups.len();
+        let (mut columns, mut times) =
+            (vec![Column::default(); grouping.keys.len()], Column::default());
+        for slot in 0..len {
+            let (end, mut key) = groups.group(slot);
+            columns.iter_mut().for_each(|column| column.push(key::take(&mut key)));
+            times.push(Scalar::Timestamp(end - 1));
+        }
+        for saws in groups.saws().columns() {
+            columns.push(saws.finish(len)?);
+        }
+        let batch = Batch::new(len, columns.into_iter().chain([times]))
+            .map_err(|e| JobError::Failed(e.to_string()))?;
+        let Desk { tools, renderer, .. } = &mut *self.desk.lock();
+        let mut evaluator = Evaluator::new(&batch, None, tools);
+        let having = grouping.having.as_ref().map(|test| evaluator.eval(test));
+        let outputs: Vec<_> =
+            self.program.outputs.iter().map(|(_, expr)| evaluator.eval(expr)).collect();
+        let kept = |row: usize| {
+            having
+                .as_ref()
+                .is_none_or(|test| !matches!(test.cells()[row], Cell::Bool(false) | Cell::Null))
+        };
+        if let Some((.., reason)) = having
+            .iter()
+            .chain(&outputs)
+            .flat_map(|c| steps::faults(c))
+            .find(|(row, ..)| kept(*row))
+        {
+            return Err(JobError::Failed(format!("a result cannot be computed: {reason}")));
+        }
+        for &slot in order.iter().filter(|&&slot| kept(slot as usize)) {
+            lines.push(slot, |out| renderer.line(&outputs, slot as usize, out));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! A small SQL, compiled to a core [`Plan`] and to the parts of a [`Job`](crate::Job).
+//!
+//! Where DuckDB has the same feature, it has DuckDB's meaning. Anything else is refused.
+
+mod bind;
+mod calls;
+mod error;
+mod eval;
+mod expr;
+mod grouping;
+mod interval;
+mod key;
+mod logic;
+mod render;
+mod saws;
+mod scalar;
+mod select;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use error::QueryError;
+pub use logic::QueryLogic;
+pub use render::{Format, printable};
+pub use saws::Saws;
+use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::Span;
+use tidemill_core::value::{Column, Scalar};
+use tidemill_core::{Graph, Plan};
+
+use self::expr::Program;
+use self::render::Renderer;
+use crate::format::{Field, ReadOptions};
+use crate::job::{Meaning, MissingName};
+use crate::sink::{Output, Sink, TableSink};
+use crate::source::{FileSource, Timing};
+use crate::time::{self, TimeZone, WindowSize};
+
+/// What decides a query's results besides its text. A state records these.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueryOptions {
+    /// How the input is written.
+    pub read: ReadOptions,
+    /// How its times are written, as for strftime.
+    pub time_format: Option<String>,
+    /// The IANA zone of times that name none, of window boundaries and of output. UTC if `None`.
+    pub timezone: Option<String>,
+    /// How results are written.
+    pub format: Format,
+}
+
+/// A compiled query.
+#[derive(Clone, Debug)]
+pub struct Query {
+    sql: String,
+    options: QueryOptions,
+    zone: TimeZone,
+    program: Arc<Program>,
+    /// Where each field is first named.
+    spans: Vec<Span>,
+}
+
+/// What a state records of its query. It is compiled again to be compared, so a change of layout,
+/// or of the compiler, does not make it another query.
+#[derive(Serialize, Deserialize)]
+struct Recorded {
+    sql: String,
+    options: QueryOptions,
+}
+
+fn is_filename(field: &Field) -> bool {
+    matches!(&field.0[..], [name] if name.eq_ignore_ascii_case("filename"))
+}
+
+impl Query {
+    /// Compiles `sql`. It opens no file.
+    pub fn compile(sql: &str, options: QueryOptions) -> Result<Query, QueryError> {
+        let wrong = |message: String| QueryError::new(Span::empty(), message);
+        let zone = match options.timezone.as_deref() {
+            Some(name) => TimeZone::get(name)
+                .map_err(|_| wrong(format!("there is no time zone called {name:?}")))?,
+            None => TimeZone::UTC,
+        };
+        options.read.encoding().map_err(wrong)?;
+        let (program, spans) = select::compile(sql, &zone).map_err(|error| error.within(sql))?;
+        Ok(Query { sql: sql.to_owned(), options, zone, program: Arc::new(program), spans })
+    }
+
+    /// The query that a state's [`meaning`](crate::commit::Recovered::meaning) records, if any.
+    pub fn recorded(meaning: &str) -> Option<Query> {
+        let Recorded { sql, options } = serde_json::from_str(meaning).ok()?;
+        Query::compile(&sql, options).ok()
+    }
+
+    /// Its text.
+    pub fn sql(&self) -> &str {
+        &self.sql
+    }
+
+    /// The path or glob that it reads.
+    pub fn pattern(&self) -> &str {
+        &self.program.source
+    }
+
+    /// The zone in which it shows times.
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
+    /// The names of its result's columns.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.program.outputs.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Whether it gathers rows into groups, and does not pass them on one by one.
+    pub fn is_grouped(&self) -> bool {
+        self.program.grouping.is_some()
+    }
+
+    /// How long its windows are at most, if it has any.
+    pub fn window(&self) -> Option<Duration> {
+        let micros = self.program.window.as_ref().map(|(_, size)| match *size {
+            WindowSize::Micros(micros) => micros,
+            WindowSize::Months(months) => i64::from(months) * 31 * time::DAY,
+        });
+        micros.map(|micros| Duration::from_micros(micros.unsigned_abs()))
+    }
+
+    /// The plan that workers run on each chunk. Its nodes are named by what they do.
+    pub fn plan(&self) -> Plan {
+        let mut graph = Graph::new();
+        graph.chain(steps::of(&self.program).into_iter().map(|(id, _)| id));
+        Plan::new(&graph).expect("a chain of distinct nodes has a plan")
+    }
+
+    /// Its source.
+    pub fn source(&self, timing: Timing) -> FileSource {
+        let fields =
+            self.program.fields.iter().filter(|field| !is_filename(field)).cloned().collect();
+        let source = FileSource::new(self.pattern(), fields, self.options.read.clone(), timing);
+        if self.is_grouped() { source } else { source.one_at_a_time() }
+    }
+
+    /// One worker's logic.
+    pub fn logic(&self) -> QueryLogic {
+        QueryLogic::new(self)
+    }
+
+    /// Its results in their format, written to `sink`.
+    pub fn output(&self, sink: Box<dyn Sink>) -> Output {
+        let mut header = Vec::new();
+        match self.options.format {
+            Format::Jsonl => {}
+            Format::Table => {
+                return TableSink::new(
+                    self.columns().map(|name| printable(name).into()).collect(),
+                    sink,
+                )
+                .into();
+            }
+            Format::Csv | Format::RawCsv => {
+                let names = self
+                    .columns()
+                    .map(|name| Arc::new(Column::repeat(Scalar::Text(name.as_bytes()), 1)));
+                self.renderer().line(&names.collect::<Vec<_>>(), 0, &mut header);
+            }
+        }
+        Output { sink, header }
+    }
+
+    /// Points at the place where the query asks for a name that no row has.
+    pub fn blame(&self, missing: &MissingName) -> QueryError {
+        let place = self.program.fields.iter().position(|field| field.to_string() == missing.name);
+        let error = QueryError::new(
+            place.map_or(Span::empty(), |index| self.spans[index]),
+            format!("no row has {:?}", missing.name),
+        );
+        missing.nearest.iter().fold(error.within(&self.sql), |error, nearest| {
+            error.help(format!("the nearest name is {nearest:?}"))
+        })
+    }
+
+    fn renderer(&self) -> Renderer {
+        Renderer::new(self.options.format, self.columns(), &self.zone)
+    }
+}
+
+impl Meaning for Query {
+    fn describe(&self) -> String {
+        let recorded = Recorded { sql: self.sql.clone(), options: self.options.clone() };
+        serde_json::to_string(&recorded).expect("text always serializes")
+    }
+
+    fn matches(&self, recorded: &str) -> bool {
+        Query::recorded(recorded)
+            .is_some_and(|old| old.program == self.program && old.options == self.options)
+    }
+}

@@ -1,0 +1,144 @@
+//! What operators and functions do to single values, with DuckDB's meaning.
+
+use std::cmp::Ordering;
+
+use tidemill_core::Number;
+use tidemill_core::value::Scalar;
+
+use super::expr::{Arithmetic, Function};
+
+/// Whether `text` is one of the ways in which files say "no number".
+pub(super) fn is_null_spelling(text: &[u8]) -> bool {
+    text == b"-"
+        || [&b"NA"[..], b"N/A", b"NaN", b"null"].iter().any(|null| text.eq_ignore_ascii_case(null))
+}
+
+/// Text as the number that it is, as null, or as itself.
+pub(super) fn numeral(text: &[u8]) -> Scalar<'_> {
+    let trimmed = text.trim_ascii();
+    match Number::parse(trimmed) {
+        Some(number) => Scalar::Number(number),
+        None if trimmed.is_empty() || is_null_spelling(trimmed) => Scalar::Null,
+        None => Scalar::Text(text),
+    }
+}
+
+pub(super) fn truth(text: &[u8]) -> Option<bool> {
+    let among =
+        |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+    let yes = among(["true", "t", "yes", "y", "1"]);
+    (yes || among(["false", "f", "no", "n", "0"])).then_some(yes)
+}
+
+/// Compares values of any kinds. `None` if either is null. Two texts are equal only if they are
+/// the same text, but are put in order as numbers if they are numbers.
+pub(super) fn compare(a: Scalar<'_>, b: Scalar<'_>, ordering: bool) -> Option<Ordering> {
+    use Scalar::{Bool, Null, Number, Text};
+    let (a, b) = match (a, b) {
+        (Text(a), Text(b)) if !ordering => return Some(a.cmp(b)),
+        (Text(x), Text(y)) => match (numeral(x), numeral(y)) {
+            (x @ Number(_), y) | (x, y @ Number(_)) => (x, y),
+            _ => (a, b),
+        },
+        (Text(text), Number(_)) => (numeral(text), b),
+        (Number(_), Text(text)) => (a, numeral(text)),
+        (Text(text), Bool(_)) => (truth(text).map_or(a, Bool), b),
+        (Bool(_), Text(text)) => (a, truth(text).map_or(b, Bool)),
+        _ => (a, b),
+    };
+    match (a, b) {
+        (Null, _) | (_, Null) => None,
+        (Number(a), Number(b)) => Some(a.compare(b)),
+        _ => Some(a.cmp(&b)),
+    }
+}
+
+/// Exact where the operands are and the result fits, else a float. `None` is null.
+#[inline]
+pub(super) fn arithmetic(op: Arithmetic, a: Number, b: Number) -> Option<Number> {
+    let aligned = |combine: fn(i128, i128) -> Option<i128>| {
+        let (a, b, scale) = a.aligned(b)?;
+        Some(Number::exact(combine(a, b)?, scale))
+    };
+    let whole = matches!((a, b), (Number::Exact { scale: 0, .. }, Number::Exact { scale: 0, .. }));
+    let by_zero = || b.compare(0.into()).is_eq();
+    let (exact, float): (_, fn(f64, f64) -> f64) = match op {
+        Arithmetic::Add => (aligned(i128::checked_add), |a, b| a + b),
+        Arithmetic::Subtract => (aligned(i128::checked_sub), |a, b| a - b),
+        Arithmetic::Multiply => (product(a, b), |a, b| a * b),
+        Arithmetic::Quotient | Arithmetic::Remainder if by_zero() => return None,
+        Arithmetic::Quotient if whole => (aligned(i128::checked_div), |a, b| a / b),
+        Arithmetic::Divide | Arithmetic::Quotient => (None, |a, b| a / b),
+        Arithmetic::Remainder => (aligned(i128::checked_rem), |a, b| a % b),
+    };
+    // One NaN, so that all are equal and sort last.
+    exact.or_else(|| {
+        Some(float(a.to_f64(), b.to_f64()))
+            .map(|x| Number::Float(if x.is_nan() { f64::NAN } else { x }))
+    })
+}
+
+#[inline]
+fn product(a: Number, b: Number) -> Option<Number> {
+    let (Number::Exact { units: a, scale: s }, Number::Exact { units: b, scale: t }) = (a, b)
+    else {
+        return None;
+    };
+    (s + t <= Number::SCALE_MAX).then_some(Number::exact(a.checked_mul(b)?, s + t))
+}
+
+/// A function of a number. `None` if a cast cannot hold it.
+pub(super) fn numeric(function: Function, number: Number) -> Option<Number> {
+    Some(match (function, number) {
+        (Function::Float, _) => number.to_f64().into(),
+        (Function::Abs, Number::Exact { units, scale }) => {
+            Number::exact(units.checked_abs()?, scale)
+        }
+        (Function::Abs, Number::Float(float)) => float.abs().into(),
+        (Function::Floor, Number::Float(float)) => float.floor().into(),
+        (Function::Ceil, Number::Float(float)) => float.ceil().into(),
+        (Function::Floor | Function::Ceil, _) => {
+            let (floor, fraction) = number.floor_and_fraction()?;
+            (floor + i128::from(function == Function::Ceil && fraction > 0)).into()
+        }
+        (Function::Round(digits), Number::Float(float)) => {
+            let factor = 10f64.powi(digits.abs().into());
+            let rounded = if digits < 0 {
+                (float / factor).round() * factor
+            } else {
+                (float * factor).round() / factor
+            };
+            Number::Float(if rounded.is_finite() { rounded } else { float })
+        }
+        (Function::Round(digits), Number::Exact { units, scale }) => round(units, scale, digits)?,
+        (Function::Exact(scale, least, most), _) => {
+            let exact = match number {
+                Number::Exact { units, scale: from } => round(units, from, scale as i8)?,
+                Number::Float(float) if scale == 0 => {
+                    Number::parse(float.round_ties_even().to_string().as_bytes())?
+                }
+                Number::Float(float) => Number::exact(
+                    Some((float * Number::unit(scale) as f64).round()).filter(|x| x.is_finite())?
+                        as i128,
+                    scale,
+                ),
+            };
+            let (units, ..) = exact.aligned(Number::exact(0, scale))?;
+            (least..=most).contains(&units).then_some(Number::exact(units, scale))?
+        }
+        (Function::Lower | Function::Upper | Function::Length, _) => return None,
+    })
+}
+
+/// Rounds halves away from zero.
+fn round(units: i128, scale: u8, digits: i8) -> Option<Number> {
+    let Ok(dropped @ 1..) = u32::try_from(i32::from(scale) - i32::from(digits)) else {
+        return Some(Number::exact(units, scale));
+    };
+    let unit = 10i128.pow(dropped);
+    let kept = units / unit + units.signum() * i128::from((units % unit).abs() * 2 >= unit);
+    Some(Number::exact(
+        kept.checked_mul(Number::unit(digits.min(0).unsigned_abs()))?,
+        digits.max(0) as u8,
+    ))
+}

@@ -1,0 +1,104 @@
+//! A file's identity: hashes of what was read from it.
+//!
+//! Paths and inodes are reused, and headers repeat. A file is the one that was read if it has the
+//! same first row, the same bytes at offsets spread through it, and the same bytes before the
+//! position to resume from.
+
+use std::io;
+
+use memchr::memchr;
+use serde::{Deserialize, Serialize};
+
+use super::content::Content;
+
+pub(super) const MARK_BYTES: usize = 512;
+
+/// The hash of the bytes right before an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub(super) end: u64,
+    pub(super) len: u16,
+    hash: [u8; 8],
+}
+
+impl Mark {
+    /// The mark for the last of `bytes`, which end at `end`.
+    pub(super) fn of(bytes: &[u8], end: u64) -> Mark {
+        let bytes = &bytes[bytes.len().saturating_sub(MARK_BYTES)..];
+        let mut hash = [0; 8];
+        hash.copy_from_slice(&blake3::hash(bytes).as_bytes()[..8]);
+        Mark { end, len: bytes.len() as u16, hash }
+    }
+
+    pub(super) fn start(&self) -> u64 {
+        self.end - u64::from(self.len)
+    }
+
+    /// Whether `content` has these bytes, or `None` if it ends before they do.
+    pub(super) fn is_in(&self, content: &Content) -> io::Result<Option<bool>> {
+        let (bytes, short) = content.peek(self.start(), self.len.into())?;
+        Ok(short.is_none().then(|| Mark::of(&bytes, self.end) == *self))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Marks {
+    /// The start of the first row, known before anything is read.
+    pub(super) first: Mark,
+    /// Ends of rows, each half as far again into the file as the one before.
+    spread: Vec<Mark>,
+    /// The bytes before the position to resume from.
+    pub(super) last: Option<Mark>,
+}
+
+/// How another file compares with what was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Agreement {
+    /// It has all of it.
+    Whole,
+    /// It ends earlier, and agrees as far as can be told.
+    Shorter,
+    /// It differs somewhere before this offset.
+    DiffersBy(u64),
+}
+
+impl Marks {
+    pub(super) fn new(first: Mark) -> Marks {
+        Marks { first, spread: Vec::new(), last: None }
+    }
+
+    /// Takes note of `bytes`, which were just read from `offset`.
+    pub(super) fn note(&mut self, offset: u64, bytes: &[u8]) {
+        let start = self.first.start();
+        loop {
+            let due = self.spread.last().map_or(start, |mark| mark.end + (mark.end - start) / 2);
+            let from = due.saturating_sub(offset) as usize;
+            let Some(len) = bytes.get(from..).and_then(|rest| memchr(b'\n', rest)) else { return };
+            let end = from + len + 1;
+            self.spread.push(Mark::of(&bytes[..end], offset + end as u64));
+        }
+    }
+
+    /// The marks of a file that shares the bytes before `end` with this one.
+    pub(super) fn until(&self, end: Mark) -> Marks {
+        let spread = self.spread.iter().copied().filter(|mark| mark.end <= end.end).collect();
+        Marks { first: self.first, spread, last: Some(end) }
+    }
+
+    /// Whether `content` has the first and the last mark: enough for a file that only grew.
+    pub(super) fn bracket(&self, content: &Content) -> io::Result<bool> {
+        let has = |mark: Mark| io::Result::Ok(mark.is_in(content)? == Some(true));
+        Ok(has(self.first)? && self.last.map_or(Ok(true), has)?)
+    }
+
+    pub(super) fn compare(&self, content: &Content) -> io::Result<Agreement> {
+        for mark in [&self.first].into_iter().chain(&self.spread).chain(&self.last) {
+            match mark.is_in(content)? {
+                Some(true) => {}
+                Some(false) => return Ok(Agreement::DiffersBy(mark.end)),
+                None => return Ok(Agreement::Shorter),
+            }
+        }
+        Ok(Agreement::Whole)
+    }
+}

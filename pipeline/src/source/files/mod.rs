@@ -1,0 +1,337 @@
+//! Files, globs and pipes as a [`Source`].
+//!
+//! Each row is read once, whatever happens to its file: identity is by content, not by name.
+
+mod content;
+mod kinship;
+mod listing;
+mod marks;
+mod reader;
+mod roster;
+mod schedule;
+mod tracked;
+mod watch;
+mod watermark;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use reader::FileFeed;
+pub use tracked::FileState;
+pub use watermark::{Mode, Timing};
+
+use self::content::{Content, Short};
+use self::listing::{Pattern, Spot};
+use self::reader::{BLOCK_BYTES, Reader, Stop, Tickets};
+use self::roster::{Roster, cut_short};
+use self::schedule::Order;
+use self::tracked::{Drained, Opener, Tracked};
+use self::watch::Watch;
+use super::{Checkpoint, Phase, Place, Position, Progress, Saved, Source};
+use crate::JobError;
+use crate::format::{Field, ReadOptions};
+use crate::job::Control;
+use crate::time::{self, ClockRun, EventTime};
+
+/// How many files stay open between ticks.
+const OPEN_FILES_MAX: usize = 64;
+/// How often a following job looks at its files unprompted, and at most when prompted.
+const LOOK_INTERVAL_MAX: Duration = Duration::from_millis(500);
+const LOOK_INTERVAL_MIN: Duration = Duration::from_millis(2);
+/// How long a writer gets to finish its row after its file was rotated.
+const ROTATION_GRACE: Duration = Duration::from_secs(1);
+
+/// Reads the files that match a path or a glob, or a pipe: `-` is standard input.
+pub struct FileSource {
+    roster: Roster,
+    timing: Timing,
+    order: Order,
+    tickets: Arc<Tickets>,
+    readers: BTreeMap<u64, Arc<Reader>>,
+    pipe: Option<Arc<Content>>,
+    pipe_ended: bool,
+    watch: Watch,
+    /// When the last look began, and how long it took.
+    looked: (Instant, Duration),
+    /// Whether the files are known to differ from what the last look found.
+    stale: bool,
+}
+
+impl FileSource {
+    /// A source of the files that match `pattern`. `fields` tell a header from a title above it.
+    pub fn new(
+        pattern: &str,
+        fields: Vec<Field>,
+        options: ReadOptions,
+        timing: Timing,
+    ) -> FileSource {
+        let pattern =
+            Pattern { text: pattern.to_owned(), own: Vec::new(), ends: timing.mode == Mode::ToEnd };
+        let opener = Opener { fields, options, encoding: None };
+        let (files, changed, notices, barren) = Default::default();
+        FileSource {
+            roster: Roster { pattern, opener, files, changed, notices, barren },
+            timing,
+            order: timing.disorder.map_or(Order::SideBySide(8), |_| Order::ByClock),
+            tickets: Arc::default(),
+            readers: BTreeMap::new(),
+            pipe: None,
+            pipe_ended: false,
+            watch: Watch::default(),
+            looked: (Instant::now(), Duration::ZERO),
+            stale: false,
+        }
+    }
+
+    /// Never reads these files or folders, which the job writes.
+    pub fn excluding(mut self, paths: impl IntoIterator<Item = PathBuf>) -> FileSource {
+        self.roster.pattern.own.extend(paths);
+        self
+    }
+
+    /// Reads each file to its end before the next, for jobs that pass rows through.
+    pub fn one_at_a_time(mut self) -> FileSource {
+        self.order = Order::SideBySide(1);
+        self
+    }
+
+    /// Whether `pattern` names something that can be read only once.
+    pub fn is_pipe(pattern: &str) -> bool {
+        pattern == "-"
+            || fs::metadata(pattern).is_ok_and(|found| !found.is_file() && !found.is_dir())
+    }
+
+    fn look(&mut self, first: bool) -> Result<(), JobError> {
+        let started = Instant::now();
+        self.watch.reset();
+        match self.pipe.clone() {
+            Some(pipe) => self.look_at_pipe(pipe).map_err(JobError::io(self.pipe_name()))?,
+            None => {
+                self.stale = !self.roster.look(first)?;
+                let homes = self.roster.files.values().filter(|tracked| tracked.lost.is_none());
+                let folders =
+                    homes.filter_map(|tracked| tracked.home.path().parent().map(Into::into));
+                let root = std::path::absolute(self.roster.pattern.root());
+                self.watch.cover(folders.chain(root).collect());
+            }
+        }
+        self.looked = (started, started.elapsed());
+        Ok(())
+    }
+
+    fn pipe_name(&self) -> &str {
+        Some(self.roster.pattern.text.as_str()).filter(|&text| text != "-").unwrap_or("stdin")
+    }
+
+    fn look_at_pipe(&mut self, pipe: Arc<Content>) -> io::Result<()> {
+        if self.roster.files.is_empty() {
+            let mut spot = Spot::default();
+            spot.name = self.pipe_name().to_owned();
+            match self.roster.opener.inspect(&spot, &pipe)? {
+                Ok((tracked, _)) => self.roster.insert(Tracked { content: Some(pipe), ..tracked }),
+                Err(short) => self.pipe_ended = short == Short::End,
+            }
+        } else if let Some(tracked) = self.roster.files.get_mut(&0)
+            && pipe.peek(tracked.scanned(), 1)?.1 != Some(Short::Unfinished)
+        {
+            tracked.drained = None;
+        }
+        for tracked in self.roster.files.values_mut().filter(|tracked| tracked.is_unread()) {
+            tracked.seen = Some((Instant::now(), Duration::ZERO));
+        }
+        Ok(())
+    }
+
+    /// How long until a last row without its line feed counts, if it ever will.
+    fn row_ends_in(&self, tracked: &Tracked) -> Option<Duration> {
+        let patience = match self.timing.mode {
+            _ if self.pipe.is_some() => Duration::ZERO,
+            Mode::ToEnd => Duration::ZERO,
+            _ if tracked.rotated => ROTATION_GRACE.min(self.timing.idle),
+            Mode::CatchUp => self.timing.idle,
+            Mode::Follow => return None,
+        };
+        Some(patience.saturating_sub(tracked.quiet(self.looked.0)))
+    }
+
+    /// How long until the files should be looked at again, if they should.
+    fn next_look(&self) -> Option<Duration> {
+        let (at, took) = self.looked;
+        let pending = self.roster.files.values().filter(|tracked| tracked.is_pending());
+        let grace = pending.filter_map(|tracked| self.row_ends_in(tracked)).min();
+        let interval = match self.timing.mode {
+            _ if self.stale => LOOK_INTERVAL_MIN,
+            _ if self.pipe.is_some() && self.watch.is_rung() => Duration::ZERO,
+            Mode::Follow if self.watch.is_rung() => LOOK_INTERVAL_MIN.max(took * 2),
+            // However many files there are, an idle job spends little of its time on them.
+            Mode::Follow => LOOK_INTERVAL_MAX.max(took * 200),
+            Mode::CatchUp => grace.filter(|&grace| grace <= ROTATION_GRACE)?,
+            Mode::ToEnd => return None,
+        };
+        Some(interval.saturating_sub(at.elapsed()))
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.roster.files.values().any(Tracked::is_unread)
+    }
+
+    /// Closes the files that are done, and the least recently written of too many.
+    fn close_files(&mut self) {
+        let keeps_drained = self.timing.mode == Mode::Follow;
+        let mut open: Vec<_> =
+            self.roster.files.values_mut().filter(|t| t.content.is_some()).collect();
+        open.sort_by_key(|tracked| {
+            (!tracked.is_unread(), tracked.plain, tracked.quiet(self.looked.0))
+        });
+        for (rank, tracked) in open.into_iter().enumerate() {
+            let useful = tracked.is_unread() || (keeps_drained && tracked.plain);
+            if self.pipe.is_none() && (rank >= OPEN_FILES_MAX || !useful) {
+                (tracked.content, tracked.around) = (None, None);
+            }
+        }
+    }
+}
+
+impl Source for FileSource {
+    type Feed = FileFeed;
+
+    fn feed(&self) -> FileFeed {
+        FileFeed { tickets: self.tickets.clone(), buffer: Arc::default() }
+    }
+
+    fn start(&mut self, saved: Option<Vec<Saved>>, control: &Control) -> Result<(), JobError> {
+        let opener = &mut self.roster.opener;
+        opener.encoding = opener.options.encoding().map_err(JobError::Failed)?;
+        let (path, follows) = (self.roster.pattern.text.clone(), self.timing.mode == Mode::Follow);
+        if FileSource::is_pipe(&path) {
+            let open = move || match path.as_str() {
+                "-" => Ok(Box::new(io::stdin()) as _),
+                _ => Ok(Box::new(File::open(path)?) as _),
+            };
+            let pipe = Content::of_pipe(
+                open,
+                opener.encoding,
+                follows,
+                control.clone(),
+                self.watch.bell(control),
+            );
+            self.pipe = Some(Arc::new(pipe.map_err(JobError::io(self.pipe_name()))?));
+        } else if follows {
+            self.watch.start(control);
+        }
+        for saved in saved.iter().flatten() {
+            self.roster.files.insert(saved.partition, Tracked::restore(saved)?);
+        }
+        if self.timing.mode == Mode::ToEnd {
+            // What a live run was waiting for has had its chance.
+            let waiting =
+                self.roster.files.values_mut().filter(|t| t.drained != Some(Drained::Fully));
+            waiting.for_each(|tracked| tracked.drained = None);
+        }
+        self.look(saved.is_none())
+    }
+
+    fn admit(&mut self, bytes_max: u64) -> Result<bool, JobError> {
+        if (self.stale || !self.has_backlog())
+            && !self.pipe_ended
+            && self.next_look() == Some(Duration::ZERO)
+        {
+            self.look(false)?;
+        }
+        let ends_now = |tracked: &Tracked| self.row_ends_in(tracked) == Some(Duration::ZERO);
+        let ending: Vec<u64> = self
+            .roster
+            .files
+            .iter()
+            .filter(|(_, t)| t.is_pending() && ends_now(t))
+            .map(|(&id, _)| id)
+            .collect();
+        for id in ending {
+            self.roster.files.entry(id).and_modify(|tracked| tracked.drained = None);
+        }
+        let (mut blocks, mut turns) = (Vec::new(), BTreeMap::new());
+        for id in schedule::blocks(&self.roster.files, self.order, bytes_max) {
+            let turn = *turns.entry(id).and_modify(|turn| *turn += 1).or_insert(0);
+            let ends_rows = self.row_ends_in(&self.roster.files[&id]) == Some(Duration::ZERO);
+            if let Some(tracked) = self.roster.files.get_mut(&id).filter(|_| turn == 0) {
+                match tracked
+                    .reader(id, &self.roster.opener, ends_rows)
+                    .map_err(JobError::io(&tracked.home.name))?
+                {
+                    Some(reader) => drop(self.readers.insert(id, Arc::new(reader))),
+                    None => self.stale = true,
+                }
+            }
+            blocks.extend(self.readers.get(&id).map(|reader| (reader.clone(), turn)));
+        }
+        self.tickets.issue(blocks);
+        Ok(!self.readers.is_empty())
+    }
+
+    fn settle(&mut self, clocks: &[(Place, ClockRun)]) -> Result<(), JobError> {
+        self.tickets.issue(Vec::new());
+        for (id, reader) in std::mem::take(&mut self.readers) {
+            let Some(tracked) = self.roster.files.get_mut(&id) else { continue };
+            let (before, from) = (tracked.clock.now(), tracked.scanned());
+            match tracked.settle(&reader) {
+                Some(Stop::Replaced) => self.stale = true,
+                Some(Stop::Short(Short::End)) => self.pipe_ended = self.pipe.is_some(),
+                Some(_) if self.timing.mode == Mode::ToEnd && self.pipe.is_none() => {
+                    return Err(JobError::io(&reader.name)(cut_short()));
+                }
+                _ => {}
+            }
+            let runs = clocks.iter().filter(|(place, _)| place.partition == id);
+            runs.for_each(|(_, run)| tracked.clock.advance(run));
+            let blocks = tracked.scanned().saturating_sub(from).div_ceil(BLOCK_BYTES as u64).max(1);
+            let now = tracked.clock.now();
+            tracked.pace = now.map_or(Some(0), |now| Some((now - before?) / blocks as i64));
+            self.roster.changed.insert(id);
+        }
+        self.close_files();
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Progress {
+        let phase = match self.next_look() {
+            _ if self.pipe_ended => Phase::Ended,
+            Some(wait) if self.stale => Phase::Waiting(wait),
+            _ if self.has_backlog() => Phase::Reading,
+            Some(wait) => Phase::Waiting(wait),
+            None if self.timing.mode == Mode::CatchUp => Phase::CaughtUp,
+            // A pipe that has not ended is only let go of because the job is stopping.
+            None if self.pipe.is_some() => Phase::Waiting(Duration::ZERO),
+            None => Phase::Ended,
+        };
+        let files = self.roster.files.values();
+        let (watermark, holder) = self.timing.watermark(files.clone(), self.looked.0, time::now());
+        let present = files.filter(|tracked| tracked.lost.is_none());
+        let size =
+            |t: &Tracked| t.plain.then_some(t.home.stamp.len).or(t.drained.map(|_| t.scanned()));
+        let pending = |t: &Tracked| if t.is_pending() { " (its last row is pending)" } else { "" };
+        Progress {
+            phase,
+            live: self.timing.mode != Mode::ToEnd,
+            watermark: if self.stale { EventTime::MIN } else { watermark },
+            lag: self.timing.lag(),
+            holder: holder.map(|tracked| format!("{}{}", tracked.home.name, pending(tracked))),
+            bytes_read: present.clone().map(Tracked::scanned).sum(),
+            bytes_total: present.map(size).sum(),
+            changed: !self.roster.changed.is_empty(),
+            notices: std::mem::take(&mut self.roster.notices),
+        }
+    }
+
+    fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
+        let files = &self.roster.files;
+        let known = files.iter().map(|(&id, tracked)| Position::single(id, tracked.position()));
+        let frontier = known.chain([Position::range(self.roster.next_id().., 0)]).collect();
+        let saved = |id| Ok((id, files.get(&id).map(postcard::to_stdvec).transpose()?));
+        let changes = std::mem::take(&mut self.roster.changed).into_iter().map(saved);
+        Ok(Checkpoint { frontier, changes: changes.collect::<Result<_, JobError>>()? })
+    }
+}

@@ -1,0 +1,241 @@
+//! Cuts a file into chunks of whole records, on several workers at once.
+//!
+//! Each worker reads and surveys a block on its own. Then they take turns, in file order and only
+//! for a moment, to hand the unfinished record at a block's end on to the next block. So chunks
+//! depend on the bytes alone, and not on who read them.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memchr::{memchr, memchr_iter};
+use parking_lot::{Condvar, Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+use super::content::{Content, Short};
+use super::marks::{MARK_BYTES, Marks};
+use crate::JobError;
+use crate::format::{Chunk, Layout, PADDING, RECORD_BYTES_MAX, Survey, is_complete_json};
+use crate::source::{Feed, Place};
+
+/// Small enough that a block and its columns stay in a core's own cache.
+pub(super) const BLOCK_BYTES: usize = 256 << 10;
+
+/// Room before a block for the start of its first record.
+const HEADROOM: usize = 16 << 10;
+const BUFFER_BYTES: usize = HEADROOM + BLOCK_BYTES + PADDING + 1;
+
+/// How far a file has been read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The end of the last whole record. The remap keeps this.
+    #[serde(skip)]
+    pub(super) offset: u64,
+    /// How many bytes past `offset` were looked at.
+    pub(super) ahead: u64,
+    /// The line at `offset`.
+    pub(super) line: u64,
+    /// Whether `offset` is inside an overlong record, which was already set aside.
+    pub(super) skipping: bool,
+}
+
+/// The bytes on either side of a cursor.
+#[derive(Debug, Default)]
+pub(super) struct Around {
+    pub(super) recent: Vec<u8>,
+    pub(super) carry: Vec<u8>,
+}
+
+/// Why a reader stopped before its blocks ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    Short(Short),
+    /// The file is no longer the one that was being read.
+    Replaced,
+}
+
+/// Reads one file during one tick.
+pub(super) struct Reader {
+    pub(super) partition: u64,
+    pub(super) name: Arc<str>,
+    pub(super) layout: Arc<Layout>,
+    pub(super) content: Arc<Content>,
+    /// From the first block to the file's end. Only a plain file's end is known.
+    pub(super) extent: Range<u64>,
+    /// Bytes that a plain file must still have after each read, and where.
+    pub(super) guard: (u64, Vec<u8>),
+    /// Whether a last row without its line feed is complete.
+    pub(super) ends_rows: bool,
+    pub(super) cutter: Mutex<Cutter>,
+    pub(super) turn_passed: Condvar,
+}
+
+/// What passes from each block to the next.
+pub(super) struct Cutter {
+    pub(super) turn: usize,
+    pub(super) cursor: Cursor,
+    pub(super) marks: Marks,
+    pub(super) around: Around,
+    pub(super) stop: Option<Stop>,
+}
+
+struct Block {
+    len: usize,
+    survey: Survey,
+    stop: Option<Stop>,
+}
+
+impl Reader {
+    /// Reads block number `turn` into `buffer`. Gives its place, first line and whole records.
+    fn read(
+        &self,
+        turn: usize,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<Option<(Place, u64, Range<usize>)>> {
+        let offset = self.extent.start + (turn * BLOCK_BYTES) as u64;
+        let early = self.content.is_plain().then(|| self.load(offset, buffer));
+        let mut cutter = self.cutter.lock();
+        self.turn_passed.wait_while(&mut cutter, |cutter| cutter.turn != turn);
+        cutter.turn += 1;
+        self.turn_passed.notify_all();
+        if cutter.stop.is_some() {
+            return Ok(None);
+        }
+        // Stays set if this read fails, so that no later block is taken for the next.
+        cutter.stop = Some(Stop::Replaced);
+        let block = early.unwrap_or_else(|| self.load(offset, buffer))?;
+        cutter.stop = block.stop;
+        Ok(if block.stop == Some(Stop::Replaced) {
+            None
+        } else {
+            self.cut(&mut cutter, block, buffer)
+        })
+    }
+
+    fn load(&self, offset: u64, buffer: &mut Vec<u8>) -> io::Result<Block> {
+        buffer.resize(BUFFER_BYTES, 0);
+        let wanted = self.extent.end.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
+        let (len, short) = self.content.read_at(offset, &mut buffer[HEADROOM..][..wanted])?;
+        let mut stop = short
+            .or((offset + len as u64 >= self.extent.end).then_some(Short::End))
+            .map(Stop::Short);
+        // Checked after the read, so a truncation before it cannot go unseen.
+        let (at, guard) = &self.guard;
+        if self.content.is_plain()
+            && (short.is_some() || self.content.peek(*at, guard.len())?.0 != *guard)
+        {
+            stop = Some(Stop::Replaced);
+        }
+        Ok(Block { len, survey: Survey::of(&buffer[HEADROOM..][..len], &self.layout), stop })
+    }
+
+    fn cut(
+        &self,
+        cutter: &mut Cutter,
+        block: Block,
+        buffer: &mut Vec<u8>,
+    ) -> Option<(Place, u64, Range<usize>)> {
+        let (mut text, mut survey) = (HEADROOM..HEADROOM + block.len, block.survey);
+        if cutter.cursor.skipping {
+            let rest = memchr(b'\n', &buffer[text.clone()]).map(|len| len + 1);
+            cutter.consume(&buffer[text.start..][..rest.unwrap_or(block.len)], rest.iter().count());
+            cutter.cursor.skipping = rest.is_none();
+            text.start += rest.unwrap_or(block.len);
+            survey = Survey::of(&buffer[text.clone()], &self.layout);
+        }
+        let (block_len, carried) = (text.len(), cutter.around.carry.len());
+        if carried <= HEADROOM {
+            text.start -= carried;
+            buffer[text.start..][..carried].copy_from_slice(&cutter.around.carry);
+        } else {
+            cutter.around.carry.extend_from_slice(&buffer[text]);
+            std::mem::swap(buffer, &mut cutter.around.carry);
+            text = 0..buffer.len();
+        }
+        let bytes = &buffer[text.clone()];
+        let mut whole = survey.cut(bytes, block_len, &self.layout);
+        let rest = &bytes[whole..];
+        let is_json = *self.layout == Layout::Json;
+        let complete = || self.ends_rows || (is_json && is_complete_json(rest));
+        if block.stop == Some(Stop::Short(Short::End)) && complete() {
+            whole = bytes.len();
+        } else if rest.len() > RECORD_BYTES_MAX {
+            (whole, cutter.cursor.skipping) = (bytes.len(), true);
+        }
+        cutter.cursor.ahead = (bytes.len() - whole) as u64;
+        if whole == 0 && carried > HEADROOM {
+            std::mem::swap(buffer, &mut cutter.around.carry);
+            return None;
+        }
+        cutter.around.carry.clear();
+        cutter.around.carry.extend_from_slice(&bytes[whole..]);
+        let Cursor { offset, line, .. } = cutter.cursor;
+        let lines = |bytes| memchr_iter(b'\n', bytes).count();
+        cutter.consume(
+            &bytes[..whole],
+            lines(&bytes[..carried]) + survey.lines - lines(&bytes[whole..]),
+        );
+        let end = text.start + whole;
+        buffer.resize(buffer.len().max(end + PADDING + 1), 0);
+        buffer[end] = b'\n';
+        (whole > 0).then_some((Place { partition: self.partition, offset }, line, text.start..end))
+    }
+}
+
+impl Cutter {
+    fn consume(&mut self, bytes: &[u8], lines: usize) {
+        self.marks.note(self.cursor.offset, bytes);
+        self.cursor.offset += bytes.len() as u64;
+        self.cursor.line += lines as u64;
+        let recent = &mut self.around.recent;
+        recent.extend_from_slice(&bytes[bytes.len().saturating_sub(MARK_BYTES)..]);
+        recent.drain(..recent.len().saturating_sub(MARK_BYTES));
+    }
+}
+
+/// The blocks of one tick, each as its reader and its turn. Workers claim them in order.
+#[derive(Default)]
+pub(super) struct Tickets {
+    blocks: RwLock<Vec<(Arc<Reader>, usize)>>,
+    claimed: AtomicUsize,
+}
+
+impl Tickets {
+    pub(super) fn issue(&self, blocks: Vec<(Arc<Reader>, usize)>) {
+        let mut current = self.blocks.write();
+        *current = blocks;
+        self.claimed.store(0, Ordering::Relaxed);
+    }
+}
+
+/// One worker's share of a [`FileSource`](super::FileSource).
+pub struct FileFeed {
+    pub(super) tickets: Arc<Tickets>,
+    /// Used again as soon as the last chunk is dropped.
+    pub(super) buffer: Arc<Vec<u8>>,
+}
+
+impl Feed for FileFeed {
+    type Chunk = Chunk;
+
+    fn next(&mut self) -> Result<Option<(Place, Chunk)>, JobError> {
+        let blocks = self.tickets.blocks.read();
+        while let Some((reader, turn)) =
+            blocks.get(self.tickets.claimed.fetch_add(1, Ordering::Relaxed))
+        {
+            if self.buffer.capacity() > 2 * BUFFER_BYTES {
+                self.buffer = Arc::default();
+            }
+            let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
+            if let Some((place, line, range)) = read.map_err(JobError::io(&reader.name))? {
+                let (file, layout) = (reader.name.clone(), reader.layout.clone());
+                return Ok(Some((
+                    place,
+                    Chunk { file, line, layout, buffer: self.buffer.clone(), range },
+                )));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,120 @@
+//! Where rows come from.
+//!
+//! A [`Source`] lives on the first worker and decides what each tick reads. Its [`Feed`] hands
+//! that out to all workers, a chunk at a time.
+
+mod files;
+
+use std::time::Duration;
+
+pub use files::{FileFeed, FileSource, FileState, Mode, Timing};
+use serde::{Deserialize, Serialize};
+use tidemill_reclock::Partitioned;
+
+use crate::JobError;
+use crate::job::Control;
+use crate::time::{ClockRun, EventTime};
+
+/// A source's own time: an offset in a numbered partition.
+pub type Position = Partitioned<u64, u64>;
+
+/// Where a chunk starts. Chunks of one tick are ordered by this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    /// The partition.
+    pub partition: u64,
+    /// The offset within it.
+    pub offset: u64,
+}
+
+/// Input that is read in ticks, and can be resumed after any of them.
+///
+/// For the same input to give the same output, what a tick admits must depend only on the input,
+/// on `bytes_max` and on what [`checkpoint`](Self::checkpoint) saves.
+pub trait Source: Send + 'static {
+    /// What workers read from.
+    type Feed: Feed;
+
+    /// A feed for one worker.
+    fn feed(&self) -> Self::Feed;
+
+    /// Starts afresh, or from the last commit. `control` can wake a job that is waiting.
+    fn start(&mut self, saved: Option<Vec<Saved>>, control: &Control) -> Result<(), JobError>;
+
+    /// Makes about `bytes_max` of input available to the feeds. False if there is none just now.
+    fn admit(&mut self, bytes_max: u64) -> Result<bool, JobError>;
+
+    /// Ends a tick once the feeds have run dry, given the times in its chunks, in order.
+    fn settle(&mut self, clocks: &[(Place, ClockRun)]) -> Result<(), JobError>;
+
+    /// Where the source stands.
+    fn progress(&mut self) -> Progress;
+
+    /// What the next commit must record.
+    fn checkpoint(&mut self) -> Result<Checkpoint, JobError>;
+}
+
+/// One worker's access to what a [`Source`] has admitted. Each chunk goes to one worker.
+pub trait Feed: Send + 'static {
+    /// A run of whole records.
+    type Chunk;
+
+    /// The next chunk of this tick.
+    fn next(&mut self) -> Result<Option<(Place, Self::Chunk)>, JobError>;
+}
+
+/// A partition as it was committed.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    /// Its number.
+    pub partition: u64,
+    /// The offset to read next, from the remap.
+    pub offset: u64,
+    /// What the source last saved for it.
+    pub state: Vec<u8>,
+}
+
+/// A source's part of a commit.
+#[derive(Clone, Debug, Default)]
+pub struct Checkpoint {
+    /// The positions not read yet. It never moves back, and is never empty.
+    pub frontier: Vec<Position>,
+    /// The new state of each partition that changed, or `None` to forget it.
+    pub changes: Vec<(u64, Option<Vec<u8>>)>,
+}
+
+/// Where a source stands.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// Whether there is more to read.
+    pub phase: Phase,
+    /// Whether input may come after all that is there now.
+    pub live: bool,
+    /// Windows that end at or before this may close.
+    pub watermark: EventTime,
+    /// How far the watermark stays behind the slowest clock.
+    pub lag: Duration,
+    /// The partition that keeps the watermark where it is.
+    pub holder: Option<String>,
+    /// How much of the input has been read.
+    pub bytes_read: u64,
+    /// How much there is, if that is known.
+    pub bytes_total: Option<u64>,
+    /// Whether there are changes to commit even though nothing was read.
+    pub changed: bool,
+    /// What the user should be told, each once.
+    pub notices: Vec<String>,
+}
+
+/// Whether a source has more to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It has.
+    Reading,
+    /// Not now: ask again when woken, or after this long.
+    Waiting(Duration),
+    /// Not in this run. Open windows stay open.
+    CaughtUp,
+    /// Never again. All windows close.
+    Ended,
+}

@@ -1,0 +1,41 @@
+//! `cargo xtask`: demos, benchmarks and checks against peers. Each checks its own result.
+
+mod agree;
+mod bench;
+mod compare;
+mod demo;
+mod duckdb;
+mod project;
+mod traffic;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Run a demo
+    Demo {
+        #[arg(default_value = "crash")]
+        name: demo::Demo,
+    },
+    /// Time Tidemill beside its peers
+    Bench {
+        /// [default: all]
+        names: Vec<String>,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check windowed queries against DuckDB on a folder of public data sets
+    Agree { folder: PathBuf },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo { name } => name.run(),
+        Task::Bench { names, json } => bench::run(&names, json),
+        Task::Agree { folder } => agree::run(&folder),
+    }
+}

@@ -1,0 +1,35 @@
+//! The workspace: where things are built, and how commands are run.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+/// The target folder, wherever cargo was told to put it.
+pub(crate) fn target() -> Result<PathBuf> {
+    Ok(env::current_exe()?
+        .ancestors()
+        .nth(2)
+        .context("xtask is not in a target folder")?
+        .to_owned())
+}
+
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    cargo
+}
+
+/// Builds the `tidemill` binary as `cargo install` would.
+pub(crate) fn binary() -> Result<PathBuf> {
+    succeed(cargo().args(["build", "--release", "--package", "tidemill"]))?;
+    Ok(target()?.join("release/tidemill"))
+}
+
+pub(crate) fn succeed(command: &mut Command) -> Result<()> {
+    let program = command.get_program().to_owned();
+    let status = command.status().with_context(|| format!("cannot start {program:?}"))?;
+    ensure!(status.success(), "{program:?} ended with {status}");
+    Ok(())
+}
