@@ -45,7 +45,14 @@ impl<K, const GREATEST: bool> Saw<K, Scalar<'_>> for Extreme<Value, GREATEST> {
             (Scalar::Text(new), Some(Value::Text(best))) => new.cmp(best.as_bytes()) != Self::WINS,
             _ => false,
         };
-        if loses { Ok(()) } else { self.emit(Datum::of(Value::from(datum.value))) }
+        if loses { Ok(()) } else { self.contend(datum.value) }
+    }
+}
+
+impl<const GREATEST: bool> Extreme<Value, GREATEST> {
+    #[cold]
+    fn contend(&mut self, value: Scalar<'_>) -> Result<(), SawError> {
+        self.emit(Datum::of(Value::from(value)))
     }
 }
 

@@ -62,7 +62,8 @@ pub trait Saw<K, V>: Finish + Sized {
         column: impl Iterator<Item = (usize, Datum<K, V>)>,
     ) -> Result<(), SawError> {
         for (slot, datum) in column {
-            saws.get_mut(slot).ok_or(SawError::NoSuchSlot(slot))?.emit(datum)?;
+            let Some(saw) = saws.get_mut(slot) else { return Err(SawError::NoSuchSlot(slot)) };
+            saw.emit(datum)?;
         }
         Ok(())
     }

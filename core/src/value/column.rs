@@ -7,23 +7,23 @@ use super::{Fault, Number, Scalar};
 
 /// Where a cell's bytes lie: in its column's shared buffer, or in bytes that the column owns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    start: u32,
-    len: u32,
-    owned: bool,
-}
+pub struct Span(u64);
 
 impl Span {
-    /// A range of the shared buffer, which must be under 4 GiB.
+    /// One word, so that a cell stays in registers: the start, 31 bits of length, and this flag.
+    const OWNED: u64 = 1 << 63;
+
+    /// A range of the shared buffer, which must be under 2 GiB.
     #[inline]
     pub fn shared(range: Range<usize>) -> Span {
-        Span { start: range.start as u32, len: (range.end - range.start) as u32, owned: false }
+        Span(range.start as u64 | ((range.end - range.start) as u64) << 32)
     }
 
     /// The range within whichever buffer holds the bytes.
     #[inline]
     pub fn range(self) -> Range<usize> {
-        self.start as usize..self.start as usize + self.len as usize
+        let start = self.0 as u32 as usize;
+        start..start + ((self.0 & !Span::OWNED) >> 32) as usize
     }
 }
 
@@ -81,6 +81,27 @@ impl Column {
         column
     }
 
+    /// As [`build`](Self::build), but each cell of `input` is first offered to `quick`. That loop
+    /// is small and calls nothing, so it is several times faster for the cells that it takes.
+    #[inline]
+    pub fn derive(
+        input: &Column,
+        mut quick: impl FnMut(usize, Cell) -> Option<Cell>,
+        mut make: impl FnMut(usize, &mut Column) -> Cell,
+    ) -> Column {
+        let (mut column, mut rest) = (Column::default(), Vec::new());
+        let mut cells = Vec::with_capacity(input.len());
+        cells.extend(input.cells.iter().enumerate().map(|(row, &cell)| {
+            quick(row, cell).unwrap_or_else(|| {
+                rest.push(row);
+                Cell::Null
+            })
+        }));
+        rest.into_iter().for_each(|row| cells[row] = make(row, &mut column));
+        column.cells = cells;
+        column
+    }
+
     /// The number of cells.
     pub fn len(&self) -> usize {
         self.cells.len()
@@ -111,7 +132,7 @@ impl Column {
     /// The buffer in which `span` lies, for readers that load more bytes at once than it has.
     #[inline]
     pub fn buffer(&self, span: Span) -> &[u8] {
-        if span.owned { &self.owned } else { &self.shared }
+        if span.0 & Span::OWNED != 0 { &self.owned } else { &self.shared }
     }
 
     /// The bytes of a span of this column.
@@ -168,8 +189,8 @@ impl Column {
     fn own(&mut self, bytes: &[u8]) -> Span {
         let start = self.owned.len();
         self.owned.extend_from_slice(bytes);
-        assert!(u32::try_from(self.owned.len()).is_ok(), "a column holds under 4 GiB of text");
-        Span { owned: true, ..Span::shared(start..self.owned.len()) }
+        assert!(i32::try_from(self.owned.len()).is_ok(), "a column holds under 2 GiB of text");
+        Span(Span::shared(start..self.owned.len()).0 | Span::OWNED)
     }
 
     /// Appends `scalar`.

@@ -77,7 +77,7 @@ impl Number {
     }
 
     /// Compares by magnitude alone. Beside a float, an exact number counts as its nearest float.
-    #[inline]
+    #[inline(always)]
     pub fn compare(self, other: Number) -> Ordering {
         match self.aligned(other) {
             Some((ours, theirs, _)) => ours.cmp(&theirs),
@@ -96,16 +96,13 @@ impl Number {
     }
 
     /// The units of two exact numbers at their larger scale, and that scale, if they fit.
-    #[inline]
+    #[inline(always)]
     pub fn aligned(self, other: Number) -> Option<(i128, i128, u8)> {
         let (Number::Exact { units: a, scale: s }, Number::Exact { units: b, scale: t }) =
             (self, other)
         else {
             return None;
         };
-        if s == t {
-            return Some((a, b, s));
-        }
         let scale = s.max(t);
         Some((scale_up(a, scale - s)?, scale_up(b, scale - t)?, scale))
     }
@@ -132,11 +129,12 @@ impl Number {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn scale_up(units: i128, digits: u8) -> Option<i128> {
     match i64::try_from(units) {
         // Two 64-bit factors cannot overflow, and multiply in one instruction.
         Ok(units) => Some(i128::from(units) * Number::unit(digits)),
+        Err(_) if digits == 0 => Some(units),
         Err(_) => units.checked_mul(Number::unit(digits)),
     }
 }
@@ -161,7 +159,7 @@ fn parse_exact(text: &[u8]) -> Option<(i128, u8)> {
 }
 
 impl Ord for Number {
-    #[inline]
+    #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
         self.compare(*other).then_with(|| match (self, other) {
             (Number::Exact { scale: s, .. }, Number::Exact { scale: t, .. }) => s.cmp(t),

@@ -18,10 +18,10 @@ pub(super) struct Table {
     /// How many cells a row needs: empty names at the header's end need none.
     needed: usize,
     /// For each row in hand, where its next cell starts, or `IRREGULAR`.
-    cursors: Vec<usize>,
+    cursors: Vec<u32>,
 }
 
-const IRREGULAR: usize = usize::MAX;
+const IRREGULAR: u32 = u32::MAX;
 
 impl Table {
     pub(super) fn new(delimiter: u8, names: &[String], fields: &[Field]) -> Table {
@@ -46,25 +46,27 @@ impl Table {
         let suspect =
             |r: &Range<usize>| buffer[r.start] == 0 || buffer[r.clone()].iter().all(filler);
         self.cursors.clear();
-        self.cursors.extend(records.iter().map(|r| if suspect(r) { IRREGULAR } else { r.start }));
+        self.cursors
+            .extend(records.iter().map(|r| if suspect(r) { IRREGULAR } else { r.start as u32 }));
         for (index, takers) in self.takers.iter().enumerate() {
             let after = if index + 1 == self.takers.len() { b'\n' } else { self.delimiter };
-            let next = |cursor: &mut usize| next_cell(buffer, cursor, self.delimiter, after);
-            let Some((&first, others)) = takers.split_first() else {
-                self.cursors.iter_mut().for_each(|cursor| drop(next(cursor)));
-                continue;
-            };
-            let cells = &mut sheet.columns[first].cells_mut()[rows.clone()];
-            for (cell, cursor) in cells.iter_mut().zip(&mut self.cursors) {
-                *cell = next(cursor).map_or(Cell::Null, text_cell);
+            let cells =
+                takers.first().map(|&first| &mut sheet.columns[first].cells_mut()[rows.clone()]);
+            match cells {
+                Some(cells) => {
+                    advance(buffer, &mut self.cursors, [self.delimiter, after], |row, text| {
+                        cells[row] = text_cell(text)
+                    })
+                }
+                None => advance(buffer, &mut self.cursors, [self.delimiter, after], |_, _| {}),
             }
-            for &other in others {
-                let cells = sheet.columns[first].cells()[rows.clone()].to_vec();
+            for &other in takers.iter().skip(1) {
+                let cells = sheet.columns[takers[0]].cells()[rows.clone()].to_vec();
                 sheet.columns[other].cells_mut()[rows.clone()].copy_from_slice(&cells);
             }
         }
         for ((row, record), &cursor) in rows.zip(records).zip(&self.cursors) {
-            if cursor != record.end + 1
+            if cursor as usize != record.end + 1
                 && let Err(reason) = self.decode_row(sheet, row)
             {
                 sheet.dropped.push((row, reason));
@@ -123,36 +125,46 @@ impl Table {
     }
 }
 
-/// The text of the plain cell at `cursor`, which must be followed by `after`. Moves past that.
-#[inline(always)]
-fn next_cell(buffer: &[u8], cursor: &mut usize, delimiter: u8, after: u8) -> Option<Range<usize>> {
-    let start = std::mem::replace(cursor, IRREGULAR);
-    let (text, end) = match *buffer.get(start)? {
-        b'"' => {
-            let close = scan::find(buffer, start + 1, |lanes| lanes.either(b'"', b'\n'));
-            let end = close + 1 + usize::from(buffer[close + 1] == b'\r');
-            (buffer[close] == b'"').then_some((start + 1..close, end))?
-        }
-        b' ' | b'\t' | b'\r' if buffer[start] != delimiter => {
-            let cell = padded_cell(buffer, start, delimiter)?;
-            (cell.text, cell.end)
-        }
-        _ => {
-            let end = scan::find(buffer, start, |lanes| lanes.either(delimiter, b'\n'));
-            let mut last = end;
-            while last > start && matches!(buffer[last - 1], b' ' | b'\t' | b'\r') {
-                last -= 1;
-            }
-            (start..last, end)
-        }
-    };
-    (buffer[end] == after).then(|| *cursor = end + 1)?;
-    Some(text)
+/// Moves each cursor past one cell and the byte `after` it, and gives `take` the cell's text.
+#[inline(never)]
+fn advance(
+    buffer: &[u8],
+    cursors: &mut [u32],
+    [delimiter, after]: [u8; 2],
+    mut take: impl FnMut(usize, Range<usize>),
+) {
+    for (row, cursor) in cursors.iter_mut().enumerate() {
+        let start = *cursor as usize;
+        let Some(&first) = buffer.get(start) else { continue };
+        let end = scan::find(buffer, start, |lanes| lanes.either(delimiter, b'\n'));
+        // Neither padding nor a quote is above this, and nearly all else is.
+        let (text, end) = match first > b'"' && buffer[end.max(start + 1) - 1] > b'"' {
+            true => (start..end, end),
+            false => dressed_cell(buffer, start..end),
+        };
+        *cursor = if buffer.get(end) == Some(&after) { end as u32 + 1 } else { IRREGULAR };
+        take(row, text);
+    }
 }
 
-fn padded_cell(buffer: &[u8], start: usize, delimiter: u8) -> Option<framing::RawCell> {
-    let line = scan::find(buffer, start, |lanes| lanes.either(delimiter, b'\n'));
-    framing::cell(&buffer[..line], start, delimiter).ok().filter(|cell| !cell.escaped)
+/// The text and the end of a cell that may be quoted or padded, and that holds no delimiter or
+/// line feed before `bare` ends. Its end is out of reach if it takes the general rules.
+#[inline(always)]
+fn dressed_cell(buffer: &[u8], bare: Range<usize>) -> (Range<usize>, usize) {
+    let Range { mut start, mut end } = bare;
+    let is_padding = |byte: u8| matches!(byte, b' ' | b'\t' | b'\r');
+    while start < end && is_padding(buffer[start]) {
+        start += 1;
+    }
+    if buffer[start] == b'"' {
+        let close = scan::find(buffer, start + 1, |lanes| lanes.either(b'"', b'\n'));
+        let end = close + 1 + usize::from(buffer[close + 1] == b'\r');
+        return (start + 1..close, if buffer[close] == b'"' { end } else { usize::MAX });
+    }
+    while end > start && is_padding(buffer[end - 1]) {
+        end -= 1;
+    }
+    (start..end, bare.end)
 }
 
 #[inline(always)]

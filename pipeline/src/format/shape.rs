@@ -11,7 +11,7 @@ use tidemill_core::value::{Cell, Span};
 
 use super::decoder::{Names, Sheet};
 use super::json::{self, Walker};
-use super::number::short_decimal;
+use super::number::Numeral;
 use super::scan::{self, Lanes};
 
 const SHAPES_MAX: usize = 12;
@@ -28,7 +28,7 @@ pub(super) struct Shapes {
     rest: usize,
     /// The rows still to decode, and the rows that fit so far with where each has got to.
     pending: Vec<usize>,
-    fitting: Vec<(usize, usize)>,
+    fitting: Vec<(u32, u32)>,
 }
 
 #[derive(Debug)]
@@ -52,6 +52,15 @@ struct Step {
 struct Slot {
     columns: Vec<usize>,
     object_fits: bool,
+    expects: Expects,
+}
+
+/// The kind of value that a slot is quick for. Any other still fits it.
+#[derive(Clone, Copy, Debug)]
+enum Expects {
+    String,
+    Number,
+    Anything,
 }
 
 impl Shapes {
@@ -106,7 +115,8 @@ impl Shapes {
     fn try_shape(&mut self, index: usize, sheet: &mut Sheet<'_>) {
         let shape = &mut self.shapes[index];
         self.fitting.clear();
-        self.fitting.extend(self.pending.iter().map(|&row| (row, sheet.records[row].start)));
+        self.fitting
+            .extend(self.pending.iter().map(|&row| (row as u32, sheet.records[row].start as u32)));
         for step in &shape.steps {
             if self.fitting.is_empty() {
                 return;
@@ -115,13 +125,14 @@ impl Shapes {
         }
         for &column in &shape.absent {
             let cells = sheet.columns[column].cells_mut();
-            self.fitting.iter().for_each(|&(row, _)| cells[row] = Cell::Null);
+            self.fitting.iter().for_each(|&(row, _)| cells[row as usize] = Cell::Null);
         }
         shape.hits += self.fitting.len();
         if self.fitting.len() == self.pending.len() {
             return self.pending.clear();
         }
-        let mut done = self.fitting.iter().map(|&(row, _)| row).peekable();
+        self.fitting.sort();
+        let mut done = self.fitting.iter().map(|&(row, _)| row as usize).peekable();
         self.pending.retain(|row| done.next_if_eq(row).is_none());
     }
 }
@@ -169,7 +180,14 @@ impl Shape {
         let (mut steps, mut at, absent) = (Vec::new(), 0, picked(None));
         let mut placed = absent.len();
         for leaf in &walker.leaves {
-            let slot = Slot { columns: picked(Some(&leaf.range)), object_fits: leaf.closed };
+            let columns = picked(Some(&leaf.range));
+            let expects = match line[leaf.range.start] {
+                _ if columns.len() > 1 => Expects::Anything,
+                b'"' => Expects::String,
+                b'-' | b'0'..=b'9' => Expects::Number,
+                _ => Expects::Anything,
+            };
+            let slot = Slot { columns, object_fits: leaf.closed, expects };
             placed += slot.columns.len();
             steps.push(step(&line[at..leaf.range.start], Some(slot)));
             at = leaf.range.end;
@@ -182,59 +200,72 @@ impl Shape {
 
 impl Step {
     /// Moves each row past this step, and drops those that do not fit it.
-    fn run(&self, rows: &mut Vec<(usize, usize)>, sheet: &mut Sheet<'_>) {
-        let (buffer, records) = (sheet.buffer, sheet.records);
+    fn run(&self, rows: &mut Vec<(u32, u32)>, sheet: &mut Sheet<'_>) {
+        let (buffer, mut stuck) = (sheet.buffer, Vec::new());
         let Some(slot) = &self.value else {
-            return self.advance(rows, buffer, |_, at| Some(at));
+            return self.advance(rows, &mut stuck, buffer, |_, at| Some(at));
         };
-        let any = |row: usize, at| any_value(&buffer[..records[row].end], at, slot.object_fits);
-        match slot.columns[..] {
-            [] => self
-                .advance(rows, buffer, |row, at| plain_value(buffer, at).or_else(|| any(row, at))),
-            [column] => {
-                let column = &mut sheet.columns[column];
-                self.advance(rows, buffer, |row, at| {
-                    let (end, cell) = plain_cell(buffer, at).or_else(|| {
-                        any(row, at).map(|end| (end, json::cell(buffer, at..end, column)))
-                    })?;
-                    column.cells_mut()[row] = cell;
-                    Some(end)
-                });
+        // Each loop takes one kind of value and calls nothing, which is what makes it fast.
+        let cells = slot.columns.first().map(|&column| sheet.columns[column].cells_mut());
+        match (slot.expects, cells) {
+            (Expects::String, None) => {
+                self.advance(rows, &mut stuck, buffer, |_, at| plain_string(buffer, at))
             }
-            _ => self.advance(rows, buffer, |row, at| {
-                let end = any(row, at)?;
-                for &column in &slot.columns {
-                    let column = &mut sheet.columns[column];
-                    column.cells_mut()[row] = json::cell(buffer, at..end, column);
-                }
+            (Expects::Number, None) => self.advance(rows, &mut stuck, buffer, |_, at| {
+                Some(at + plain_number(buffer, at)?.width())
+            }),
+            (Expects::String, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
+                let end = plain_string(buffer, at)?;
+                cells[row] = Cell::Text(Span::shared(at + 1..end - 1));
                 Some(end)
             }),
+            (Expects::Number, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
+                let number = plain_number(buffer, at)?;
+                cells[row] = number.cell()?;
+                Some(at + number.width())
+            }),
+            (Expects::Anything, _) => self.advance(rows, &mut stuck, buffer, |_, _| None),
+        }
+        for (row, at) in stuck {
+            let Some(end) = any_value(buffer, at..sheet.records[row].end, slot.object_fits) else {
+                continue;
+            };
+            for &column in &slot.columns {
+                let column = &mut sheet.columns[column];
+                column.cells_mut()[row] = json::cell(buffer, at..end, column);
+            }
+            rows.push((row as u32, end as u32));
         }
     }
 
-    #[inline(always)]
+    /// Keeps the rows that have the literal and then a `value`. Those that have only the literal
+    /// are `stuck` after it.
+    #[inline(never)]
     fn advance(
         &self,
-        rows: &mut Vec<(usize, usize)>,
+        rows: &mut Vec<(u32, u32)>,
+        stuck: &mut Vec<(usize, usize)>,
         buffer: &[u8],
         mut value: impl FnMut(usize, usize) -> Option<usize>,
     ) {
-        let (head, len) = (Lanes::at(&self.literal, 0), self.len);
+        let (head, len) = (Lanes::at(&self.literal, 0), self.len as u32 as usize);
         let head_mask = (1u32 << len.min(16)) - 1;
         let (all, mut kept) = (rows.as_mut_slice(), 0);
         for index in 0..all.len() {
-            let (row, at) = all[index];
+            let (row, at) = (all[index].0, all[index].1 as usize);
             if Lanes::at(buffer, at).differing(head) & head_mask == 0
                 && (len <= 16 || self.tail_fits(buffer, at))
-                && let Some(end) = value(row, at + len)
             {
-                all[kept] = (row, end);
-                kept += 1;
+                match value(row as usize, at + len) {
+                    Some(end) => (all[kept], kept) = ((row, end as u32), kept + 1),
+                    None => stuck.push((row as usize, at + len)),
+                }
             }
         }
         rows.truncate(kept);
     }
 
+    #[inline(never)]
     fn tail_fits(&self, buffer: &[u8], at: usize) -> bool {
         (16..self.len).step_by(16).all(|i| {
             let differing = Lanes::at(buffer, at + i).differing(Lanes::at(&self.literal, i));
@@ -243,39 +274,33 @@ impl Step {
     }
 }
 
-/// The end of a string without escapes or a short number without exponent, if one starts at `at`.
+/// The end of a string without escapes, if one starts at `at`.
 #[inline(always)]
-fn plain_value(buffer: &[u8], at: usize) -> Option<usize> {
-    if buffer[at] == b'"' {
-        let stop = scan::find(buffer, at + 1, Lanes::string_stops);
-        return (buffer[stop] == b'"').then_some(stop + 1);
-    }
-    let start = at + usize::from(buffer[at] == b'-');
-    let bytes = &buffer[start..start + 33];
-    let digits = Lanes::at(bytes, 0).digits() | Lanes::at(bytes, 16).digits() << 16;
-    let others = u64::from(!digits);
-    let whole = (others.trailing_zeros() as usize).min(32);
-    let after_point = ((others & others.wrapping_sub(1)).trailing_zeros() as usize).min(32);
-    let len = if bytes[whole] == b'.' { after_point } else { whole };
-    let valid = (whole > 0) & (len != whole + 1) & (len < 32) & ((bytes[0] != b'0') | (whole == 1));
-    (valid & (bytes[len] | 0x20 != b'e')).then_some(start + len)
+fn plain_string(buffer: &[u8], at: usize) -> Option<usize> {
+    (buffer[at] == b'"').then_some(())?;
+    let stop = scan::find(buffer, at + 1, Lanes::string_stops);
+    (buffer[stop] == b'"').then_some(stop + 1)
 }
 
+/// The number at `at`, if it has no exponent and is under 32 bytes.
 #[inline(always)]
-fn plain_cell(buffer: &[u8], at: usize) -> Option<(usize, Cell)> {
-    let end = plain_value(buffer, at)?;
-    match buffer[at] {
-        b'"' => Some((end, Cell::Text(Span::shared(at + 1..end - 1)))),
-        _ => Some((end, short_decimal(buffer, at..end)?)),
-    }
+fn plain_number(buffer: &[u8], at: usize) -> Option<Numeral<'_>> {
+    Numeral::at(buffer, at).filter(|&Numeral { bytes, whole, len, .. }| {
+        let zero_leads = (bytes[0] == b'0') & (whole > 1);
+        (whole > 0)
+            & (len != whole + 1)
+            & (len < 32)
+            & !zero_leads
+            & (bytes[len % 32] | 0x20 != b'e')
+    })
 }
 
-/// The end of the value that starts at `at`, in a buffer that ends with the line.
-fn any_value(line: &[u8], at: usize, object_fits: bool) -> Option<usize> {
-    let text = line.get(at..)?;
+/// The end of the value at the start of `rest`, which is the rest of a line.
+fn any_value(buffer: &[u8], rest: Range<usize>, object_fits: bool) -> Option<usize> {
+    let text = buffer.get(rest.clone())?;
     if text.first().is_none_or(|&first| first <= b' ' || (first == b'{' && !object_fits)) {
         return None;
     }
     let mut parser = Jiter::new(text);
-    parser.next_skip().ok().map(|()| at + parser.current_index())
+    parser.next_skip().ok().map(|()| rest.start + parser.current_index())
 }

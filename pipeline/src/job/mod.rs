@@ -176,6 +176,7 @@ impl<S: Source> Job<S> {
         F: Fold<<S::Feed as Feed>::Chunk>,
     {
         let Job { mut source, output, rejects, state, workers, observer, control } = self;
+        keep_freed_memory();
         let keep_rejects = rejects.is_some();
         let mut committer = Committer::new(output, rejects);
         let (mut standing, mut first_tick, mut restored, mut location) =
@@ -239,4 +240,10 @@ impl<S: Source> Job<S> {
         committer.finish(outcome.end != End::Stopped)?;
         Ok(outcome)
     }
+}
+
+/// glibc hands free memory back to the kernel after every chunk, and faults it in again for the
+/// next, until it has seen a large block freed. That would cost a third of a job's time.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20)));
 }

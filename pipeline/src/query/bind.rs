@@ -234,7 +234,7 @@ impl Binder {
     ) -> Bound {
         let (mut a, mut b) = (self.bind(left)?, self.bind(right)?);
         // Times in different zones or spellings do not sort as their text does.
-        let mut is_date = |expr: &Expr, other: &Expr| {
+        let is_date = |expr: &Expr, other: &Expr| {
             let Expr::Literal(Value::Text(text)) = expr else { return false };
             other.kind() == Kind::Any
                 && Number::parse(text.as_bytes()).is_none()

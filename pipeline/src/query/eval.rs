@@ -13,7 +13,7 @@ use super::render::Plain;
 use super::scalar;
 use crate::format::number::short_decimal;
 use crate::format::{Chunk, Field, quoted};
-use crate::time::{TimeReader, Tumble};
+use crate::time::{TimeError, TimeReader, Tumble, epoch};
 
 /// What evaluation keeps between batches.
 pub(super) struct Tools {
@@ -84,29 +84,29 @@ impl<'a> Evaluator<'a> {
                 Scalar::Bool(flag) => Cell::Exact(0, flag.into()),
                 _ => fault(out, Fault::Invalid, value, &"is not a number"),
             }),
-            Op::Timestamp => map(
-                input,
-                #[inline(always)]
-                |value, out| {
+            Op::Timestamp => {
+                let mut common = times.common();
+                let quick = |_, cell| match cell {
+                    Cell::Text(span) => common(input.bytes(span)).map(Cell::Timestamp),
+                    Cell::Exact(0, count) if times.is_by_magnitude() => {
+                        epoch(count).ok().map(Cell::Timestamp)
+                    }
+                    _ => None,
+                };
+                map_after(input, quick, |value, out| {
                     let time = match value {
                         Scalar::Text(text) => times.text(text),
                         Scalar::Number(number) => times.number(number),
                         Scalar::Timestamp(time) => Ok(time),
-                        _ => Err(crate::time::TimeError::Unknown),
+                        _ => Err(TimeError::Unknown),
                     };
-                    time.map_or_else(
-                        |why| {
-                            fault(
-                                out,
-                                if why.is_ambiguous() { Fault::Ambiguous } else { Fault::Invalid },
-                                value,
-                                &why,
-                            )
-                        },
-                        Cell::Timestamp,
-                    )
-                },
-            ),
+                    match time {
+                        Ok(time) => Cell::Timestamp(time),
+                        Err(why) if why.is_ambiguous() => fault(out, Fault::Ambiguous, value, &why),
+                        Err(why) => fault(out, Fault::Invalid, value, &why),
+                    }
+                })
+            }
             Op::Bool => map(input, |value, out| match value {
                 Scalar::Bool(flag) => Cell::Bool(flag),
                 Scalar::Number(number) => Cell::Bool(number.compare(0.into()).is_ne()),
@@ -150,30 +150,25 @@ impl<'a> Evaluator<'a> {
                     None => return input.clone(),
                 }
             }
-            Op::WindowStart | Op::WindowEnd => map(
-                input,
-                #[inline(always)]
-                |value, _| match (value, &mut *windows) {
-                    (Scalar::Timestamp(time), Some(windows)) => {
-                        let window = windows.window(time);
-                        Cell::Timestamp(if *op == Op::WindowStart {
-                            window.start
-                        } else {
-                            window.end
-                        })
-                    }
-                    _ => Cell::Null,
-                },
-            ),
+            Op::WindowStart | Op::WindowEnd => {
+                let start = *op == Op::WindowStart;
+                let quick = |_, cell| {
+                    let Cell::Timestamp(time) = cell else { return None };
+                    let window = windows.as_mut()?.window(time);
+                    Some(Cell::Timestamp(if start { window.start } else { window.end }))
+                };
+                map_after(input, quick, |_, _| Cell::Null)
+            }
             Op::Compare(comparison) => compare(*comparison, input, &inputs[1]),
             Op::In(sorted) => map(input, |value, _| Cell::Bool(is_among(value, sorted))),
             Op::Like(pattern) => {
                 map(input, |value, _| Cell::Bool(pattern.0.is_match(&plain.text(value))))
             }
             Op::Arithmetic(op) => zip(input, &inputs[1], |a, b, out| match (a, b) {
-                (Scalar::Number(a), Scalar::Number(b)) => {
-                    out.store(scalar::arithmetic(*op, a, b).map_or(Scalar::Null, Scalar::Number))
-                }
+                (Scalar::Number(x), Scalar::Number(y)) => match scalar::arithmetic(*op, x, y) {
+                    Some(result) => out.store(Scalar::Number(result)),
+                    None => fault(out, Fault::Invalid, a, &"is divided by zero"),
+                },
                 _ => Cell::Null,
             }),
             Op::Shift(micros) => map(input, |value, out| match value {
@@ -226,16 +221,27 @@ impl<'a> Evaluator<'a> {
 }
 
 /// Applies `f` to each cell that is neither null nor a fault.
-#[inline(always)]
 fn map(input: &Column, mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell) -> Column {
-    Column::build(
-        input.len(),
-        #[inline(always)]
-        |row, out| match input.get(row) {
-            value @ (Scalar::Null | Scalar::Fault(..)) => out.store(value),
-            value => f(value, out),
-        },
-    )
+    Column::build(input.len(), |row, out| single(input.get(row), out, &mut f))
+}
+
+/// As [`map`], for the cells that `quick` leaves. Each use is a function, with its own registers.
+#[inline(never)]
+fn map_after(
+    input: &Column,
+    quick: impl FnMut(usize, Cell) -> Option<Cell>,
+    mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell,
+) -> Column {
+    Column::derive(input, quick, |row, out| single(input.get(row), out, &mut f))
+}
+
+#[inline(always)]
+fn single(
+    value: Scalar<'_>,
+    out: &mut Column,
+    f: impl FnOnce(Scalar<'_>, &mut Column) -> Cell,
+) -> Cell {
+    if matches!(value, Scalar::Null | Scalar::Fault(..)) { out.store(value) } else { f(value, out) }
 }
 
 /// Applies `f` to each pair of cells of which neither is null or a fault.
@@ -270,22 +276,33 @@ fn numerals(input: &Arc<Column>) -> Arc<Column> {
     if !input.cells().iter().any(|cell| matches!(cell, Cell::Text(_))) {
         return input.clone();
     }
-    Arc::new(Column::build(input.len(), |row, out| match input.cells()[row] {
-        Cell::Text(span) => short_decimal(input.buffer(span), span.range())
-            .unwrap_or_else(|| out.store(scalar::numeral(input.bytes(span)))),
-        _ => out.store(input.get(row)),
+    let quick = |_, cell| match cell {
+        Cell::Text(span) => short_decimal(input.buffer(span), span.range()),
+        _ => None,
+    };
+    Arc::new(map_after(input, quick, |value, out| match value {
+        Scalar::Text(text) => out.store(scalar::numeral(text)),
+        _ => out.store(value),
     }))
 }
 
+#[inline(never)]
 fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
     let general = |a: Scalar<'_>, b: Scalar<'_>, _: &mut Column| {
         scalar::compare(a, b, comparison.is_ordering())
             .map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
     };
-    Column::build(left.len(), |row, out| match (left.cells()[row], right.cells()[row]) {
-        (Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => Cell::Bool(comparison.holds(a.cmp(&b))),
-        _ => pair(left.get(row), right.get(row), out, general),
-    })
+    let quick = |row: usize, cell| match (cell, right.cells()[row]) {
+        (Cell::Exact(s, a), Cell::Exact(t, b)) => {
+            let order = Number::exact(a.into(), s).compare(Number::exact(b.into(), t));
+            Some(Cell::Bool(comparison.holds(order)))
+        }
+        (Cell::Text(a), Cell::Text(b)) if !comparison.is_ordering() => {
+            Some(Cell::Bool((left.bytes(a) == right.bytes(b)) == (comparison == Comparison::Equal)))
+        }
+        _ => None,
+    };
+    Column::derive(left, quick, |row, out| pair(left.get(row), right.get(row), out, general))
 }
 
 fn is_among(value: Scalar<'_>, sorted: &[Value]) -> bool {

@@ -1,5 +1,7 @@
 //! A query's aggregates, as columns of core's saws.
 
+use std::convert::identity;
+
 use tidemill_core::saw::{Count, Max, Mean, Min, SawError, Sum};
 use tidemill_core::value::{Cell, Column, Scalar};
 use tidemill_core::{Datum, Finish, Number, Saw, Value};
@@ -50,31 +52,40 @@ impl SawColumn for Saws {
     }
 }
 
-/// Feeds `saws` what `value` makes of each row.
+/// Feeds `saws` each row: through `short` if it is a short exact number, else through `any`.
+/// Apart from the rest, the loop over short numbers compiles to a few instructions.
 #[inline(always)]
-fn feed<V, S: Saw<(), V>>(
+fn feed<'a, V, S: Saw<(), V>>(
     saws: &mut [S],
     slots: &[u32],
-    mut value: impl FnMut(usize) -> Option<V>,
+    values: &'a Column,
+    short: impl Fn(Number) -> V,
+    any: impl Fn(Scalar<'a>) -> Option<V>,
 ) -> Result<(), SawError> {
-    let data = slots.iter().enumerate().filter_map(
-        #[inline(always)]
-        |(row, &slot)| Some((slot as usize, Datum::of(value(row)?))),
-    );
-    S::emit_column(saws, data)
+    let (rows, mut others) = (slots.iter().map(|&slot| slot as usize).zip(values.cells()), false);
+    let shorts = rows.clone().filter_map(|(slot, cell)| match *cell {
+        Cell::Exact(scale, units) => {
+            Some((slot, Datum::of(short(Number::exact(units.into(), scale)))))
+        }
+        _ => {
+            others |= !matches!(cell, Cell::Null);
+            None
+        }
+    });
+    S::emit_column(saws, shorts)?;
+    let rest = rows
+        .enumerate()
+        .take_while(|_| others)
+        .filter(|(_, (_, cell))| !matches!(cell, Cell::Exact(..) | Cell::Null));
+    S::emit_column(
+        saws,
+        rest.filter_map(|(row, (slot, _))| Some((slot, Datum::of(any(values.get(row))?)))),
+    )
 }
 
-#[inline(always)]
-fn number(values: &Column, row: usize) -> Option<Number> {
-    match values.get(row) {
-        Scalar::Number(number) => Some(number),
-        _ => None,
-    }
-}
-
-#[inline(always)]
-fn present(values: &Column, row: usize) -> Option<Scalar<'_>> {
-    Some(values.get(row)).filter(|value| !matches!(value, Scalar::Null))
+#[inline]
+fn number(value: Scalar<'_>) -> Option<Number> {
+    if let Scalar::Number(number) = value { Some(number) } else { None }
 }
 
 fn results<S: Finish + Default>(
@@ -90,10 +101,10 @@ fn results<S: Finish + Default>(
 }
 
 macro_rules! aggregating {
-    ($($saw:ty: $input:expr, $output:expr;)*) => {$(
+    ($($saw:ty: $short:expr, $any:expr, $output:expr;)*) => {$(
         impl Aggregating for Vec<$saw> {
             fn fold(&mut self, slots: &[u32], values: &Column) -> Result<(), SawError> {
-                feed(self, slots, #[inline(always)] |row| $input(values, row))
+                feed(self, slots, values, $short, $any)
             }
 
             fn finish(&mut self, len: usize) -> Result<Column, SawError> {
@@ -104,9 +115,9 @@ macro_rules! aggregating {
 }
 
 aggregating! {
-    Count: |values: &Column, row: usize| (!matches!(values.cells()[row], Cell::Null)).then_some(()), |count| Some(count.into());
-    Sum: number, |sum| sum.map(Value::from);
-    Mean: number, |mean| mean.map(Value::from);
-    Min<Value>: present, |least| least;
-    Max<Value>: present, |greatest| greatest;
+    Count: drop, |_| Some(()), |count| Some(count.into());
+    Sum: identity, number, |sum| sum.map(Value::from);
+    Mean: identity, number, |mean| mean.map(Value::from);
+    Min<Value>: Scalar::Number, Some, identity;
+    Max<Value>: Scalar::Number, Some, identity;
 }

@@ -53,7 +53,8 @@ pub(super) fn compare(a: Scalar<'_>, b: Scalar<'_>, ordering: bool) -> Option<Or
     }
 }
 
-/// Exact where the operands are and the result fits, else a float. `None` is null.
+/// Exact where the operands are and the result fits, else a float. `None` for a whole
+/// division by zero.
 #[inline]
 pub(super) fn arithmetic(op: Arithmetic, a: Number, b: Number) -> Option<Number> {
     let aligned = |combine: fn(i128, i128) -> Option<i128>| {
@@ -66,7 +67,7 @@ pub(super) fn arithmetic(op: Arithmetic, a: Number, b: Number) -> Option<Number>
         Arithmetic::Add => (aligned(i128::checked_add), |a, b| a + b),
         Arithmetic::Subtract => (aligned(i128::checked_sub), |a, b| a - b),
         Arithmetic::Multiply => (product(a, b), |a, b| a * b),
-        Arithmetic::Quotient | Arithmetic::Remainder if by_zero() => return None,
+        Arithmetic::Quotient | Arithmetic::Remainder if whole && by_zero() => return None,
         Arithmetic::Quotient if whole => (aligned(i128::checked_div), |a, b| a / b),
         Arithmetic::Divide | Arithmetic::Quotient => (None, |a, b| a / b),
         Arithmetic::Remainder => (aligned(i128::checked_rem), |a, b| a % b),
@@ -103,10 +104,15 @@ pub(super) fn numeric(function: Function, number: Number) -> Option<Number> {
         }
         (Function::Round(digits), Number::Float(float)) => {
             let factor = 10f64.powi(digits.abs().into());
-            let rounded = if digits < 0 {
-                (float / factor).round() * factor
-            } else {
-                (float * factor).round() / factor
+            let rounded = match digits {
+                ..0 => (float / factor).round() * factor,
+                _ => {
+                    // A product can round up to a half that the float itself does not reach.
+                    let scaled = float * factor;
+                    let short = scaled.fract().abs() == 0.5
+                        && float.abs().mul_add(factor, -scaled.abs()) < 0.0;
+                    (if short { scaled.trunc() } else { scaled.round() }) / factor
+                }
             };
             Number::Float(if rounded.is_finite() { rounded } else { float })
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub use clock::{Clock, ClockRun};
 use jiff::Timestamp;
 pub use jiff::tz::TimeZone;
-pub(crate) use read::RANGE;
+pub(crate) use read::{RANGE, epoch};
 pub use read::{TimeError, TimeReader};
 pub use tumble::{Tumble, WindowSize};
 

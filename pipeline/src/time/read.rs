@@ -44,79 +44,63 @@ impl TimeError {
 #[derive(Clone, Debug)]
 pub struct TimeReader {
     zone: TimeZone,
-    utc: bool,
     format: Option<String>,
-    /// The last date read and its midnight: neighbouring rows share it.
-    date: ([u8; 10], EventTime),
 }
 
 impl TimeReader {
     /// A reader for which times without a zone are in `zone`. With a strftime `format`, only that
     /// and RFC 3339 are read.
     pub fn new(zone: TimeZone, format: Option<String>) -> TimeReader {
-        TimeReader { utc: zone == TimeZone::UTC, zone, format, date: (*b"1970-01-01", 0) }
+        TimeReader { zone, format }
     }
 
     /// Reads text.
-    #[inline]
-    pub fn text(&mut self, text: &[u8]) -> Result<EventTime, TimeError> {
-        if self.format.is_none()
-            && let Some(time) = self.common(text)
-        {
-            return Ok(time);
-        }
+    pub fn text(&self, text: &[u8]) -> Result<EventTime, TimeError> {
         self.any(&String::from_utf8_lossy(text.trim_ascii()))
     }
 
     /// Reads seconds, milliseconds, microseconds or nanoseconds since 1970, by magnitude.
-    #[inline]
-    pub fn number(&mut self, number: Number) -> Result<EventTime, TimeError> {
-        if self.format.is_some() {
+    pub fn number(&self, number: Number) -> Result<EventTime, TimeError> {
+        if !self.is_by_magnitude() {
             return self.any(&number.to_string());
         }
-        let time = match number {
-            Number::Exact { units, scale: 0 } if units.unsigned_abs() < 1 << 63 => {
-                let count = units as i64;
-                refuse_compact_date(count)?;
-                scale_epoch(count, 0)
-            }
-            _ => {
-                let parts = number.normalized().floor_and_fraction();
-                let (whole, fraction) = parts.ok_or(TimeError::Unknown)?;
-                scale_epoch(whole.try_into().or(Err(TimeError::Unknown))?, fraction as i64)
-            }
-        };
-        Some(time).filter(|time| RANGE.contains(time)).ok_or(TimeError::Unknown)
+        let (whole, fraction) =
+            number.normalized().floor_and_fraction().ok_or(TimeError::Unknown)?;
+        let whole = whole.try_into().or(Err(TimeError::Unknown))?;
+        if fraction == 0 { epoch(whole) } else { scale_epoch(whole, fraction as i64) }
     }
 
-    /// The spelling that nearly all logs use, at a few nanoseconds. It only ever agrees with `any`.
+    pub(crate) fn is_by_magnitude(&self) -> bool {
+        self.format.is_none()
+    }
+
+    /// A reader of just the spellings that nearly all logs use, at a few nanoseconds each. Where
+    /// it gives a time, [`text`](Self::text) gives the same.
     #[inline(always)]
-    fn common(&mut self, text: &[u8]) -> Option<EventTime> {
-        let (date, rest) = text.split_first_chunk::<10>()?;
-        let ([b'T' | b' ', clock @ ..], mut rest) = rest.split_first_chunk::<9>()? else {
-            return None;
-        };
-        if *date != self.date.0 {
-            self.date = (*date, midnight(date)?);
-        }
-        let mut time = self.date.1 + seconds_of_day(*clock)? * SECOND;
-        if let [b'.', digits @ ..] = rest {
-            let mut count = 0;
-            while let Some(digit @ b'0'..=b'9') = digits.get(count) {
-                time += i64::from(digit - b'0')
-                    * [100_000, 10_000, 1000, 100, 10, 1, 0, 0, 0].get(count)?;
-                count += 1;
+    pub fn common(&self) -> impl FnMut(&[u8]) -> Option<EventTime> + use<> {
+        let (enabled, utc) = (self.format.is_none(), self.zone == TimeZone::UTC);
+        // Neighbouring rows share their date.
+        let mut known = (*b"1970-01-01", 0);
+        #[inline(always)]
+        move |text| {
+            let (date, rest) = text.split_first_chunk::<10>().filter(|_| enabled)?;
+            let Some(([b'T' | b' ', clock @ ..], rest)) = rest.split_first_chunk::<9>() else {
+                return epoch_text(text);
+            };
+            if *date != known.0 {
+                known = (*date, midnight(date)?);
             }
-            rest = (count > 0).then(|| &digits[count..])?;
-        }
-        match *rest {
-            [b'Z'] => Some(time),
-            [] if self.utc => Some(time),
-            [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
-                let offset = seconds_of_day([h1, h2, b':', m1, m2, b':', b'0', b'0'])? * SECOND;
-                Some(if sign == b'+' { time - offset } else { time + offset })
+            let (fraction, zone) = fraction(rest)?;
+            let time = known.1 + seconds_of_day(*clock)? * SECOND + fraction;
+            match *zone {
+                [b'Z'] => Some(time),
+                [] if utc => Some(time),
+                [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
+                    let offset = seconds_of_day([h1, h2, b':', m1, m2, b':', b'0', b'0'])? * SECOND;
+                    Some(if sign == b'+' { time - offset } else { time + offset })
+                }
+                _ => None,
             }
-            _ => None,
         }
     }
 
@@ -127,7 +111,7 @@ impl TimeReader {
                 self.iso(text).filter(|_| dashed).ok_or(TimeError::Misfit(misfit.to_string()))
             })?,
             None => match Number::parse(text.as_bytes()) {
-                Some(number) => return self.clone().number(number),
+                Some(number) => return self.number(number),
                 None => self.spelled(text).ok_or_else(|| day_or_month(text))?,
             },
         };
@@ -164,15 +148,39 @@ impl TimeReader {
     }
 }
 
+/// Reads a whole number of units since 1970, whose size goes by its magnitude.
+#[inline]
+pub(crate) fn epoch(count: i64) -> Result<EventTime, TimeError> {
+    refuse_compact_date(count)?;
+    scale_epoch(count, 0)
+}
+
+fn epoch_text(text: &[u8]) -> Option<EventTime> {
+    epoch(str::from_utf8(text).ok()?.parse().ok()?).ok()
+}
+
 /// `fraction` is in units of 10⁻¹⁸.
 #[inline]
-fn scale_epoch(whole: i64, fraction: i64) -> EventTime {
-    match whole.unsigned_abs() {
+fn scale_epoch(whole: i64, fraction: i64) -> Result<EventTime, TimeError> {
+    let time = match whole.unsigned_abs() {
         ..100_000_000_000 => whole * SECOND + fraction / 1_000_000_000_000,
         100_000_000_000..100_000_000_000_000 => whole * 1000 + fraction / 1_000_000_000_000_000,
         100_000_000_000_000..100_000_000_000_000_000 => whole,
         _ => whole.div_euclid(1000),
+    };
+    if RANGE.contains(&time) { Ok(time) } else { Err(TimeError::Unknown) }
+}
+
+/// The microseconds in any fraction of a second at the start of `text`, and what follows it.
+#[inline(always)]
+fn fraction(text: &[u8]) -> Option<(i64, &[u8])> {
+    let [b'.', text @ ..] = text else { return Some((0, text)) };
+    let (mut micros, mut len) = (0, 0);
+    for (digit, weight) in text.iter().zip([100_000, 10_000, 1000, 100, 10, 1, 0, 0, 0]) {
+        let digit @ 0..10 = digit.wrapping_sub(b'0') else { break };
+        (micros, len) = (micros + i64::from(digit) * weight, len + 1);
     }
+    (len > 0).then(|| (micros, &text[len..]))
 }
 
 #[inline]
@@ -187,6 +195,7 @@ fn refuse_compact_date(count: i64) -> Result<(), TimeError> {
     date.map_or(Ok(()), |_| Err(TimeError::DateOrEpoch(format)))
 }
 
+#[inline(never)]
 fn midnight(date: &[u8; 10]) -> Option<EventTime> {
     let number = |digits: &[u8]| {
         digits.iter().try_fold(0, |sum, &d| Some(sum * 10 + char::from(d).to_digit(10)? as i16))
@@ -283,8 +292,10 @@ mod tests {
         fn the_fast_path_agrees_with_the_calendar(
             text in r"[0-29][09][0-9]{2}-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9:]:[0-6][0-9/](\.[0-9]{0,10})?(Z|[+-][0-2][0-9]:[0-6][0-9]|x)?"
         ) {
-            let mut reader = TimeReader::new(TimeZone::UTC, None);
-            prop_assert_eq!(reader.text(text.as_bytes()), reader.any(&text));
+            let reader = TimeReader::new(TimeZone::UTC, None);
+            if let Some(time) = reader.common()(text.as_bytes()) {
+                prop_assert_eq!(Ok(time), reader.text(text.as_bytes()));
+            }
         }
     }
 }
