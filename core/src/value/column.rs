@@ -60,10 +60,31 @@ pub struct Column {
     faults: bool,
 }
 
+/// The bytes behind a [`Column`].
+#[derive(Clone, Copy, Debug)]
+pub struct Buffers<'a> {
+    shared: &'a [u8],
+    owned: &'a [u8],
+}
+
+impl<'a> Buffers<'a> {
+    /// The whole buffer in which `span` lies, for readers that load more bytes than it has.
+    #[inline]
+    pub fn around(self, span: Span) -> &'a [u8] {
+        if span.0 & Span::OWNED != 0 { self.owned } else { self.shared }
+    }
+
+    /// The bytes of `span`.
+    #[inline]
+    pub fn bytes(self, span: Span) -> &'a [u8] {
+        &self.around(span)[span.range()]
+    }
+}
+
 impl Column {
-    /// A column of `len` nulls, whose cells may point into `shared`.
-    pub fn over(shared: Arc<Vec<u8>>, len: usize) -> Column {
-        Column { cells: vec![Cell::Null; len], shared, owned: Vec::new(), faults: false }
+    /// A column of `cells` that are no faults, and whose spans point into `shared`.
+    pub fn over(shared: Arc<Vec<u8>>, cells: Vec<Cell>) -> Column {
+        Column { cells, shared, owned: Vec::new(), faults: false }
     }
 
     /// `scalar`, `len` times.
@@ -90,13 +111,13 @@ impl Column {
         mut make: impl FnMut(usize, &mut Column) -> Cell,
     ) -> Column {
         let (mut column, mut rest) = (Column::default(), Vec::new());
-        let mut cells = Vec::with_capacity(input.len());
-        cells.extend(input.cells.iter().enumerate().map(|(row, &cell)| {
-            quick(row, cell).unwrap_or_else(|| {
-                rest.push(row);
-                Cell::Null
-            })
-        }));
+        let mut cells = input.cells.clone();
+        for (row, cell) in cells.iter_mut().enumerate() {
+            match quick(row, *cell) {
+                Some(derived) => *cell = derived,
+                None => rest.push(row),
+            }
+        }
         rest.into_iter().for_each(|row| cells[row] = make(row, &mut column));
         column.cells = cells;
         column
@@ -129,16 +150,15 @@ impl Column {
         &mut self.cells
     }
 
-    /// The buffer in which `span` lies, for readers that load more bytes at once than it has.
+    /// The buffers that its spans point into. Taken once before a loop, they stay in registers.
     #[inline]
-    pub fn buffer(&self, span: Span) -> &[u8] {
-        if span.0 & Span::OWNED != 0 { &self.owned } else { &self.shared }
+    pub fn buffers(&self) -> Buffers<'_> {
+        Buffers { shared: &self.shared, owned: &self.owned }
     }
 
-    /// The bytes of a span of this column.
     #[inline]
-    pub fn bytes(&self, span: Span) -> &[u8] {
-        &self.buffer(span)[span.range()]
+    fn bytes(&self, span: Span) -> &[u8] {
+        self.buffers().bytes(span)
     }
 
     /// The scalar in `row`, which must exist.

@@ -15,7 +15,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use batch::{Batch, LengthMismatch};
-pub use column::{Cell, Column, Span};
+pub use column::{Buffers, Cell, Column, Span};
 pub use number::Number;
 pub use scalar::{Fault, Scalar};
 

@@ -1,7 +1,7 @@
 //! Decodes delimited text. A cell is text, or null if it is empty; padding is not part of it.
 //!
-//! Rows are read a column at a time. One that is not plain is read again on its own, by the rules
-//! in [`framing`], which decide.
+//! The separators of a group of rows are found in one pass, and then each wanted column is cut
+//! out. A row that is not plain is read on its own, by the rules in [`framing`], which decide.
 
 use std::ops::Range;
 
@@ -17,11 +17,13 @@ pub(super) struct Table {
     takers: Vec<Vec<usize>>,
     /// How many cells a row needs: empty names at the header's end need none.
     needed: usize,
-    /// For each row in hand, where its next cell starts, or `IRREGULAR`.
-    cursors: Vec<u32>,
+    /// For the rows in hand: the position before the first, and of each separator outside quotes.
+    separators: Vec<u32>,
+    /// Where a quote is not simply at one end of its cell.
+    odd_quotes: Vec<usize>,
+    /// Each plain row, and the index of the separator before it.
+    plain: Vec<(u32, u32)>,
 }
-
-const IRREGULAR: u32 = u32::MAX;
 
 impl Table {
     pub(super) fn new(delimiter: u8, names: &[String], fields: &[Field]) -> Table {
@@ -32,7 +34,8 @@ impl Table {
             }
         }
         let needed = names.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
-        Table { delimiter, takers, needed, cursors: Vec::new() }
+        let (separators, odd_quotes, plain) = Default::default();
+        Table { delimiter, takers, needed, separators, odd_quotes, plain }
     }
 
     pub(super) fn show_names(&self, seen: &mut Names, names: &[String]) {
@@ -41,37 +44,86 @@ impl Table {
     }
 
     pub(super) fn decode(&mut self, sheet: &mut Sheet<'_>, rows: Range<usize>) {
-        let (buffer, records) = (sheet.buffer, &sheet.records[rows.clone()]);
-        let filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
-        let suspect =
-            |r: &Range<usize>| buffer[r.start] == 0 || buffer[r.clone()].iter().all(filler);
-        self.cursors.clear();
-        self.cursors
-            .extend(records.iter().map(|r| if suspect(r) { IRREGULAR } else { r.start as u32 }));
-        for (index, takers) in self.takers.iter().enumerate() {
-            let after = if index + 1 == self.takers.len() { b'\n' } else { self.delimiter };
-            let cells =
-                takers.first().map(|&first| &mut sheet.columns[first].cells_mut()[rows.clone()]);
-            match cells {
-                Some(cells) => {
-                    advance(buffer, &mut self.cursors, [self.delimiter, after], |row, text| {
-                        cells[row] = text_cell(text)
-                    })
-                }
-                None => advance(buffer, &mut self.cursors, [self.delimiter, after], |_, _| {}),
-            }
-            for &other in takers.iter().skip(1) {
-                let cells = sheet.columns[takers[0]].cells()[rows.clone()].to_vec();
-                sheet.columns[other].cells_mut()[rows.clone()].copy_from_slice(&cells);
-            }
-        }
-        for ((row, record), &cursor) in rows.zip(records).zip(&self.cursors) {
-            if cursor as usize != record.end + 1
-                && let Err(reason) = self.decode_row(sheet, row)
+        let (buffer, records, width) = (sheet.buffer, sheet.records, self.takers.len());
+        let found =
+            self.find_separators(buffer, records[rows.start].start..records[rows.end - 1].end + 1);
+        let (separators, mut odd_quotes, mut at) =
+            (&self.separators[..found], &self.odd_quotes[..], 0);
+        self.plain.clear();
+        for (row, Range { start, end }) in rows.clone().zip(records[rows].iter().cloned()) {
+            while separators.get(at).is_some_and(|before| (before.wrapping_add(1) as usize) < start)
             {
+                at += 1;
+            }
+            let mut odd = false;
+            while let [first, rest @ ..] = odd_quotes
+                && *first <= end
+            {
+                (odd, odd_quotes) = (odd || *first >= start, rest);
+            }
+            let filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
+            if separators.get(at + width) == Some(&(end as u32))
+                && separators[at].wrapping_add(1) as usize == start
+                && !(odd || buffer[start] == 0 || buffer[start..end].iter().all(filler))
+            {
+                self.plain.push((row as u32, at as u32));
+                at += width;
+            } else if let Err(reason) = self.decode_row(sheet, row) {
                 sheet.dropped.push((row, reason));
             }
         }
+        for (index, takers) in self.takers.iter().enumerate() {
+            for &taker in takers {
+                cut_column(
+                    buffer,
+                    &separators[index.min(found)..],
+                    &self.plain,
+                    sheet.columns[taker].cells_mut(),
+                );
+            }
+        }
+    }
+
+    /// Fills `separators` and `odd_quotes`, and says how many of the first there are.
+    #[inline(never)]
+    fn find_separators(&mut self, buffer: &[u8], text: Range<usize>) -> usize {
+        let delimiter = self.delimiter;
+        let has_quotes = memchr::memchr(b'"', &buffer[text.clone()]).is_some();
+        let (mut found, mut inside, mut after_separator, mut after_close) = (1, 0, 1, 0);
+        self.odd_quotes.clear();
+        self.separators.resize(self.separators.len().max(text.len() + 256), 0);
+        self.separators[0] = (text.start as u32).wrapping_sub(1);
+        let blocks = buffer[text.start..].as_chunks().0.iter().zip(text.step_by(64));
+        for (block, start) in blocks {
+            let mut marks = scan::marks(block, |lanes| lanes.either(delimiter, b'\n'));
+            if has_quotes {
+                let quotes = scan::marks(block, |lanes| lanes.equal(b'"'));
+                let quoted = scan::quoted(quotes, &mut inside);
+                marks &= !quoted;
+                let (opens, closes) = (quotes & quoted, quotes & !quoted);
+                let mut odd =
+                    opens & !(marks << 1 | after_separator) | (closes << 1 | after_close) & !marks;
+                (after_separator, after_close) = (marks >> 63, closes >> 63);
+                while odd != 0 {
+                    let at = start + odd.trailing_zeros() as usize;
+                    self.odd_quotes.extend((!buffer[at..].starts_with(b"\r\n")).then_some(at));
+                    odd &= odd - 1;
+                }
+            }
+            // Eight are written whether or not there are so many, to spare a mispredicted branch.
+            let count = marks.count_ones() as usize;
+            for eight in self.separators[found..found + 64].as_chunks_mut::<8>().0 {
+                for slot in eight {
+                    *slot = start as u32 + marks.trailing_zeros();
+                    marks &= marks.wrapping_sub(1);
+                }
+                if marks == 0 {
+                    break;
+                }
+            }
+            found += count;
+        }
+        found
     }
 
     fn decode_row(&self, sheet: &mut Sheet<'_>, row: usize) -> Result<(), Option<String>> {
@@ -125,49 +177,30 @@ impl Table {
     }
 }
 
-/// Moves each cursor past one cell and the byte `after` it, and gives `take` the cell's text.
+/// Sets the cell of each `plain` row to the text after its separator.
 #[inline(never)]
-fn advance(
-    buffer: &[u8],
-    cursors: &mut [u32],
-    [delimiter, after]: [u8; 2],
-    mut take: impl FnMut(usize, Range<usize>),
-) {
-    for (row, cursor) in cursors.iter_mut().enumerate() {
-        let start = *cursor as usize;
-        let Some(&first) = buffer.get(start) else { continue };
-        let end = scan::find(buffer, start, |lanes| lanes.either(delimiter, b'\n'));
+fn cut_column(buffer: &[u8], separators: &[u32], plain: &[(u32, u32)], cells: &mut [Cell]) {
+    for &(row, at) in plain {
+        let bounds = &separators[at as usize..at as usize + 2];
+        let mut text = bounds[0].wrapping_add(1) as usize..bounds[1] as usize;
         // Neither padding nor a quote is above this, and nearly all else is.
-        let (text, end) = match first > b'"' && buffer[end.max(start + 1) - 1] > b'"' {
-            true => (start..end, end),
-            false => dressed_cell(buffer, start..end),
-        };
-        *cursor = if buffer.get(end) == Some(&after) { end as u32 + 1 } else { IRREGULAR };
-        take(row, text);
+        if text.is_empty() || buffer[text.start].min(buffer[text.end - 1]) <= b'"' {
+            text = undress(buffer, text);
+        }
+        cells[row as usize] =
+            if text.is_empty() { Cell::Null } else { Cell::Text(Span::shared(text)) };
     }
 }
 
-/// The text and the end of a cell that may be quoted or padded, and that holds no delimiter or
-/// line feed before `bare` ends. Its end is out of reach if it takes the general rules.
+/// A plain cell without its padding and quotes.
 #[inline(always)]
-fn dressed_cell(buffer: &[u8], bare: Range<usize>) -> (Range<usize>, usize) {
-    let Range { mut start, mut end } = bare;
+fn undress(buffer: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize> {
     let is_padding = |byte: u8| matches!(byte, b' ' | b'\t' | b'\r');
-    while start < end && is_padding(buffer[start]) {
-        start += 1;
-    }
-    if buffer[start] == b'"' {
-        let close = scan::find(buffer, start + 1, |lanes| lanes.either(b'"', b'\n'));
-        let end = close + 1 + usize::from(buffer[close + 1] == b'\r');
-        return (start + 1..close, if buffer[close] == b'"' { end } else { usize::MAX });
-    }
     while end > start && is_padding(buffer[end - 1]) {
         end -= 1;
     }
-    (start..end, bare.end)
-}
-
-#[inline(always)]
-fn text_cell(text: Range<usize>) -> Cell {
-    if text.is_empty() { Cell::Null } else { Cell::Text(Span::shared(text)) }
+    while start < end && is_padding(buffer[start]) {
+        start += 1;
+    }
+    if start < end && buffer[start] == b'"' { start + 1..end - 1 } else { start..end }
 }

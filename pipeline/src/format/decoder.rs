@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use memchr::memchr_iter;
 use tidemill_core::Batch;
 use tidemill_core::value::{Cell, Column, Scalar, Span};
 
@@ -100,7 +99,7 @@ impl Decoder {
                 reason.is_none()
             });
         }
-        let blank = || Column::over(chunk.buffer.clone(), records.len());
+        let blank = || Column::over(chunk.buffer.clone(), vec![Cell::Null; records.len()]);
         let columns = self.fields.iter().map(|_| blank()).collect();
         let mut sheet = Sheet { buffer, records: &records, columns, dropped: Vec::new() };
         let group = (GROUP_BYTES * records.len() / (chunk.range.len() + 1)).clamp(16, 256);
@@ -120,10 +119,8 @@ impl Decoder {
         if !self.nulls.is_empty() {
             columns.iter_mut().for_each(|column| blank_out(column, &self.nulls));
         }
-        let mut texts = blank();
-        for (cell, record) in texts.cells_mut().iter_mut().zip(&records) {
-            *cell = Cell::Text(Span::shared(record.clone()));
-        }
+        let texts = records.iter().map(|record| Cell::Text(Span::shared(record.clone())));
+        let texts = Column::over(chunk.buffer.clone(), texts.collect());
         let columns = columns.into_iter().chain([texts]).map(Arc::new);
         let mut batch = Batch::new(records.len(), columns).expect("a column has a cell a record");
         if !dropped.is_empty() {
@@ -140,17 +137,12 @@ impl Decoder {
 }
 
 fn split(chunk: &Chunk) -> Vec<Range<usize>> {
-    let (text, base) = (chunk.bytes(), chunk.range.start);
-    let (mut records, mut start) = (Vec::with_capacity(text.len() / 64), 0);
-    if framing::lines_are_records(text, &chunk.layout) {
-        for end in memchr_iter(b'\n', text) {
-            records.push(base + start..base + end);
-            start = end + 1;
-        }
-    }
+    let (text, mut start) = (&chunk.buffer[..chunk.range.end], chunk.range.start);
+    let known =
+        chunk.ends.iter().map(|&end| std::mem::replace(&mut start, end as usize + 1)..end as usize);
+    let mut records: Vec<_> = known.collect();
     while let Some(len) = framing::record_len(&text[start..], &chunk.layout, true) {
-        let line_feed = usize::from(text[start + len - 1] == b'\n');
-        records.push(base + start..base + start + len - line_feed);
+        records.push(start..start + len - usize::from(text[start + len - 1] == b'\n'));
         start += len;
     }
     records

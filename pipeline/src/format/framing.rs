@@ -4,60 +4,56 @@
 //! A record is a line, unless it is delimited text with an odd number of quotes whose quoted cell
 //! closes properly on a later line. A quote that never does costs its own line and no other.
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use memchr::{memchr, memchr_iter, memchr2};
 
 use super::{Layout, RECORD_BYTES_MAX, scan};
 
 /// What can be learnt of a block without knowing what came before it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Survey {
-    /// The number of line feeds.
-    pub(crate) lines: usize,
-    /// The end of its first line, and of its last, if each line between them is a record.
-    simple: Option<(usize, usize)>,
+    /// Where its line feeds are.
+    pub(crate) line_feeds: Vec<u32>,
+    /// Whether each line between the first of them and the last is a record.
+    simple: bool,
 }
 
 impl Survey {
     pub(crate) fn of(block: &[u8], layout: &Layout) -> Survey {
-        let ends = memchr(b'\n', block).zip(memrchr(b'\n', block)).map(|(a, b)| (a + 1, b + 1));
-        let simple = ends.filter(|&(first, last)| lines_are_records(&block[first..last], layout));
-        Survey { lines: memchr_iter(b'\n', block).count(), simple }
+        let mut line_feeds = Vec::with_capacity(block.len() / 64);
+        line_feeds.extend(memchr_iter(b'\n', block).map(|at| at as u32));
+        let between = line_feeds
+            .first()
+            .zip(line_feeds.last())
+            .map(|(&a, &b)| &block[a as usize..=b as usize]);
+        Survey { simple: between.is_some_and(|lines| lines_are_records(lines, layout)), line_feeds }
     }
 
-    /// How much of `text`, which starts a record and ends with the block of `block_len` bytes, is
-    /// whole records.
-    pub(crate) fn cut(&self, text: &[u8], block_len: usize, layout: &Layout) -> usize {
-        let carried = text.len() - block_len;
-        let whole = |text: &[u8]| {
-            let mut end = 0;
-            while let Some(len) = record_len(&text[end..], layout, false) {
-                end += len;
-            }
-            end
+    /// How much of `text` is whole records, if it starts one and has the block from `carried` on.
+    /// True if the block's line feeds are just where those records end.
+    pub(crate) fn cut(&self, text: &[u8], carried: usize, layout: &Layout) -> (usize, bool) {
+        let records = |text: &[u8]| {
+            let next = move |&end: &usize| Some(end + record_len(&text[end..], layout, false)?);
+            std::iter::successors(Some(0), next).enumerate().last().unwrap_or_default()
         };
-        match self.simple {
-            Some((first, last)) if whole(&text[..carried + first]) == carried + first => {
-                carried + last
-            }
-            _ => whole(text),
+        let line_end = |at: Option<&u32>| at.map_or(0, |&at| carried + at as usize + 1);
+        let (first, last) = (line_end(self.line_feeds.first()), line_end(self.line_feeds.last()));
+        match self.simple.then(|| records(&text[..first])) {
+            Some((count, end)) if end == first => (last, count == 1),
+            _ => (records(text).1, false),
         }
     }
 }
 
 /// Whether no line of `text` can continue on the next.
-pub(super) fn lines_are_records(text: &[u8], layout: &Layout) -> bool {
+fn lines_are_records(text: &[u8], layout: &Layout) -> bool {
     let Some(first) = layout.delimiter().and_then(|_| memchr(b'"', text)) else { return true };
     let (blocks, rest) = text[first..].as_chunks::<64>();
     let mut last = [0; 64];
     last[..rest.len()].copy_from_slice(rest);
     let mut inside = 0;
     blocks.iter().chain([&last]).all(|block| {
-        // Each bit becomes the parity of the quotes up to it.
-        let parity =
-            [1, 2, 4, 8, 16, 32].iter().fold(scan::marks(block, b'"'), |p, by| p ^ p << by);
-        let quoted = parity ^ inside;
-        inside = (quoted as i64 >> 63) as u64;
-        quoted & scan::marks(block, b'\n') == 0
+        let quoted = scan::quoted(scan::marks(block, |lanes| lanes.equal(b'"')), &mut inside);
+        quoted & scan::marks(block, |lanes| lanes.equal(b'\n')) == 0
     })
 }
 
@@ -181,7 +177,7 @@ mod tests {
             let (mut found, mut start, mut end) = (Vec::new(), 0, 0);
             for block in text.chunks(size) {
                 end += block.len();
-                let cut = Survey::of(block, &layout).cut(&text[start..end], block.len(), &layout);
+                let (cut, _) = Survey::of(block, &layout).cut(&text[start..end], end - start - block.len(), &layout);
                 found.extend(records(&text[start..start + cut], &layout));
                 start += cut;
             }

@@ -38,13 +38,22 @@ pub struct Chunk {
     /// Holds the records, then a line feed if they lack one, then at least `PADDING` bytes.
     pub(crate) buffer: Arc<Vec<u8>>,
     pub(crate) range: Range<usize>,
+    /// Where in `buffer` the first records end, as far as that is already known.
+    pub(crate) ends: Arc<[u32]>,
 }
 
 impl Chunk {
     /// A chunk of the records in `bytes`.
     pub fn new(file: &str, line: u64, layout: Layout, bytes: &[u8]) -> Chunk {
         let buffer = Arc::new([bytes, &[b'\n'; PADDING + 1]].concat());
-        Chunk { file: file.into(), line, layout: layout.into(), buffer, range: 0..bytes.len() }
+        Chunk {
+            file: file.into(),
+            line,
+            layout: layout.into(),
+            buffer,
+            range: 0..bytes.len(),
+            ends: Arc::default(),
+        }
     }
 
     /// The records.

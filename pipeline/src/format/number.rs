@@ -5,93 +5,97 @@ use std::ops::Range;
 use tidemill_core::Number;
 use tidemill_core::value::Cell;
 
-use super::scan::Lanes;
-
 /// Digits with at most one point among them, after any minus.
-pub(super) struct Numeral<'a> {
-    /// From the first digit on, and well past the last.
-    pub(super) bytes: &'a [u8; 48],
-    pub(super) negative: bool,
-    /// How many digits come before any point.
+pub(super) struct Numeral {
+    /// The digits' value, with its sign, if there are at most eighteen.
+    units: i64,
+    /// How many digits come before any point, and how many after it.
     pub(super) whole: usize,
-    /// The digits and the point. 32 or more means that the end was not seen.
-    pub(super) len: usize,
+    pub(super) fraction: Option<usize>,
+    /// Where the first digit is, and where the last one ends.
+    pub(super) digits: Range<usize>,
 }
 
-impl<'a> Numeral<'a> {
+impl Numeral {
     /// The longest one at `at`, which may be empty. `None` too near the end of `buffer`.
     #[inline(always)]
-    pub(super) fn at(buffer: &'a [u8], at: usize) -> Option<Numeral<'a>> {
-        let text = buffer.get(at..at + 49)?;
-        let negative = text[0] == b'-';
-        let bytes: &[u8; 48] = text[usize::from(negative)..].first_chunk()?;
-        let ends = |digits: u32, points: u32| {
-            let others = !u64::from(digits);
-            let point = others & others.wrapping_neg() & u64::from(points);
-            (others.trailing_zeros() as usize, (others ^ point).trailing_zeros() as usize)
-        };
-        let (low, high) = (Lanes::at(bytes, 0), Lanes::at(bytes, 16));
-        let (whole, len) = match ends(low.digits(), low.equal(b'.')) {
-            (_, 16..) => {
-                ends(low.digits() | high.digits() << 16, low.equal(b'.') | high.equal(b'.') << 16)
-            }
-            short => short,
-        };
-        Some(Numeral { bytes, negative, whole, len })
-    }
-
-    /// Its length with the minus.
-    #[inline(always)]
-    pub(super) fn width(&self) -> usize {
-        self.len + usize::from(self.negative)
+    pub(super) fn at(buffer: &[u8], at: usize) -> Option<Numeral> {
+        let negative = *buffer.get(at)? == b'-';
+        let start = at + usize::from(negative);
+        let (mut units, mut end) = append_digits(0, buffer, start)?;
+        let (whole, mut fraction) = (end - start, None);
+        if buffer[end] == b'.' {
+            (units, end) = append_digits(units, buffer, end + 1)?;
+            fraction = Some(end - start - whole - 1);
+        }
+        Some(Numeral {
+            units: if negative { units.wrapping_neg() } else { units },
+            whole,
+            fraction,
+            digits: start..end,
+        })
     }
 
     /// Its value, if it has from one to eighteen digits.
     #[inline(always)]
     pub(super) fn cell(&self) -> Option<Cell> {
-        let count = self.len - usize::from(self.len > self.whole);
-        let word =
-            |at: usize| u64::from_le_bytes(*self.bytes[at % 32..].first_chunk().unwrap_or(&[0; 8]));
-        // The eight digits from number `first`, which lie a byte further on once past the point.
-        let digits = |first: usize| {
-            let before = BYTES[self.whole.saturating_sub(first).min(8)];
-            word(first) & before | word(first + 1) & !before
-        };
-        let units = match count {
-            1..=8 => value(digits(0), count),
-            9..=18 => (0..count).step_by(8).fold(0, |units, first| {
-                let len = (count - first).min(8);
-                units * Number::unit(len as u8) as i64 + value(digits(first), len)
-            }),
-            _ => return None,
-        };
-        Some(Cell::Exact((count - self.whole) as u8, if self.negative { -units } else { units }))
+        let scale = self.fraction.unwrap_or(0);
+        (1..=18).contains(&(self.whole + scale)).then_some(Cell::Exact(scale as u8, self.units))
     }
 }
 
-/// Masks of the lowest bytes of a word, by their number.
-const BYTES: [u64; 9] = {
-    let (mut masks, mut count) = ([u64::MAX; 9], 0);
-    while count < 8 {
-        masks[count] = (1 << (8 * count)) - 1;
-        count += 1;
-    }
-    masks
-};
-
-/// The number that the first `len` of eight ASCII digits spell.
+/// Eight bytes with each digit turned into its value, and the top bit of each that is no digit.
 #[inline(always)]
-fn value(digits: u64, len: usize) -> i64 {
-    let digits = (digits & 0x0f0f_0f0f_0f0f_0f0f) << (64 - 8 * len);
+fn classify(bytes: [u8; 8], shift: u32) -> (u64, u64) {
+    let each_byte = |byte| u64::from_le_bytes([byte; 8]);
+    let word = (u64::from_le_bytes(bytes) ^ each_byte(b'0')) << shift;
+    (word, (word.wrapping_add(each_byte(0x7f - 9)) | word) & each_byte(0x80))
+}
+
+/// The number that eight digit values spell, the lowest byte first.
+#[inline(always)]
+fn value(digits: u64) -> i64 {
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
     (quads.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
 }
 
+/// `units` with the run of digits at `at` written after it, and where that run ends.
+#[inline(always)]
+fn append_digits(mut units: i64, buffer: &[u8], mut at: usize) -> Option<(i64, usize)> {
+    loop {
+        let (word, others) = classify(*buffer.get(at..at + 8)?.first_chunk()?, 0);
+        let len = others.trailing_zeros() / 8;
+        let run = value(word.unbounded_shl(64 - 8 * len));
+        units = units.wrapping_mul(Number::unit(len as u8) as i64).wrapping_add(run);
+        at += len as usize;
+        if others != 0 {
+            return Some((units, at));
+        }
+    }
+}
+
 /// The number that is all of `buffer[range]`, if it is short and the buffer goes on beyond it.
 #[inline(always)]
 pub(crate) fn short_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
-    Numeral::at(buffer, range.start).filter(|numeral| numeral.width() == range.len())?.cell()
+    // Most numbers are one word without a sign, which its known length makes cheaper still.
+    if let len @ 1..=8 = range.end.wrapping_sub(range.start) {
+        let (word, others) = classify(
+            *buffer.get(range.start..range.start + 8)?.first_chunk()?,
+            64 - 8 * len as u32,
+        );
+        let point = others >> 7;
+        if others == 0 {
+            return Some(Cell::Exact(0, value(word)));
+        } else if point.is_power_of_two()
+            && word & (point * 0xff) == point * u64::from(b'.' ^ b'0')
+            && len > 1
+        {
+            let digits = (word & (point - 1)) << 8 | word & !(others | others.wrapping_sub(1));
+            return Some(Cell::Exact(7 - (point.trailing_zeros() / 8) as u8, value(digits)));
+        }
+    }
+    Numeral::at(buffer, range.start).filter(|numeral| numeral.digits.end == range.end)?.cell()
 }
 
 #[cfg(test)]

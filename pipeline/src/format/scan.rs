@@ -32,12 +32,6 @@ impl Lanes {
         self.0.simd_eq(other.0).to_bitmask() ^ 0xffff
     }
 
-    #[inline(always)]
-    pub(super) fn digits(self) -> u32 {
-        let values = self.0 - u8x16::splat(b'0');
-        values.min(u8x16::splat(9)).simd_eq(values).to_bitmask()
-    }
-
     /// The bytes that end the plain part of a JSON string: quote, backslash and controls.
     #[inline(always)]
     pub(super) fn string_stops(self) -> u32 {
@@ -61,8 +55,18 @@ pub(super) fn find(buffer: &[u8], mut at: usize, stops: impl Fn(Lanes) -> u32) -
     }
 }
 
-/// A bit for each of 64 bytes that is `byte`.
+/// Asks `question` of 64 bytes.
 #[inline(always)]
-pub(super) fn marks(bytes: &[u8], byte: u8) -> u64 {
-    (0..4).fold(0, |marks, i| marks | u64::from(Lanes::at(bytes, 16 * i).equal(byte)) << (16 * i))
+pub(super) fn marks(bytes: &[u8; 64], question: impl Fn(Lanes) -> u32) -> u64 {
+    (0..4).fold(0, |marks, i| marks | u64::from(question(Lanes::at(bytes, 16 * i))) << (16 * i))
+}
+
+/// Which bytes lie from an opening quote to before its closing one, given their `quotes`.
+/// `inside` is all ones if the bytes before these ended so, and becomes that for the next.
+#[inline(always)]
+pub(super) fn quoted(quotes: u64, inside: &mut u64) -> u64 {
+    let quoted =
+        [1, 2, 4, 8, 16, 32].iter().fold(quotes, |parity, by| parity ^ parity << by) ^ *inside;
+    *inside = (quoted as i64 >> 63) as u64;
+    quoted
 }

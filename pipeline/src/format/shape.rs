@@ -212,7 +212,7 @@ impl Step {
                 self.advance(rows, &mut stuck, buffer, |_, at| plain_string(buffer, at))
             }
             (Expects::Number, None) => self.advance(rows, &mut stuck, buffer, |_, at| {
-                Some(at + plain_number(buffer, at)?.width())
+                Some(plain_number(buffer, at)?.digits.end)
             }),
             (Expects::String, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
                 let end = plain_string(buffer, at)?;
@@ -222,7 +222,7 @@ impl Step {
             (Expects::Number, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
                 let number = plain_number(buffer, at)?;
                 cells[row] = number.cell()?;
-                Some(at + number.width())
+                Some(number.digits.end)
             }),
             (Expects::Anything, _) => self.advance(rows, &mut stuck, buffer, |_, _| None),
         }
@@ -282,16 +282,13 @@ fn plain_string(buffer: &[u8], at: usize) -> Option<usize> {
     (buffer[stop] == b'"').then_some(stop + 1)
 }
 
-/// The number at `at`, if it has no exponent and is under 32 bytes.
+/// The number at `at`, if it is short and has no exponent.
 #[inline(always)]
-fn plain_number(buffer: &[u8], at: usize) -> Option<Numeral<'_>> {
-    Numeral::at(buffer, at).filter(|&Numeral { bytes, whole, len, .. }| {
-        let zero_leads = (bytes[0] == b'0') & (whole > 1);
-        (whole > 0)
-            & (len != whole + 1)
-            & (len < 32)
-            & !zero_leads
-            & (bytes[len % 32] | 0x20 != b'e')
+fn plain_number(buffer: &[u8], at: usize) -> Option<Numeral> {
+    Numeral::at(buffer, at).filter(|Numeral { whole, fraction, digits, .. }| {
+        let whole_is_valid =
+            (*whole == 1) | ((2..32).contains(whole) & (buffer[digits.start] != b'0'));
+        whole_is_valid && *fraction != Some(0) && buffer[digits.end] | 0x20 != b'e'
     })
 }
 

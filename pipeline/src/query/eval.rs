@@ -85,12 +85,11 @@ impl<'a> Evaluator<'a> {
                 _ => fault(out, Fault::Invalid, value, &"is not a number"),
             }),
             Op::Timestamp => {
-                let mut common = times.common();
-                let quick = |_, cell| match cell {
-                    Cell::Text(span) => common(input.bytes(span)).map(Cell::Timestamp),
-                    Cell::Exact(0, count) if times.is_by_magnitude() => {
-                        epoch(count).ok().map(Cell::Timestamp)
-                    }
+                let (mut common, texts, by_magnitude) =
+                    (times.common(), input.buffers(), times.is_by_magnitude());
+                let quick = move |_, cell| match cell {
+                    Cell::Text(span) => common(texts.bytes(span)).map(Cell::Timestamp),
+                    Cell::Exact(0, count) if by_magnitude => epoch(count).ok().map(Cell::Timestamp),
                     _ => None,
                 };
                 map_after(input, quick, |value, out| {
@@ -276,8 +275,9 @@ fn numerals(input: &Arc<Column>) -> Arc<Column> {
     if !input.cells().iter().any(|cell| matches!(cell, Cell::Text(_))) {
         return input.clone();
     }
-    let quick = |_, cell| match cell {
-        Cell::Text(span) => short_decimal(input.buffer(span), span.range()),
+    let texts = input.buffers();
+    let quick = move |_, cell| match cell {
+        Cell::Text(span) => short_decimal(texts.around(span), span.range()),
         _ => None,
     };
     Arc::new(map_after(input, quick, |value, out| match value {
@@ -292,14 +292,18 @@ fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
         scalar::compare(a, b, comparison.is_ordering())
             .map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
     };
-    let quick = |row: usize, cell| match (cell, right.cells()[row]) {
+    let (others, texts) = (right.cells(), [left.buffers(), right.buffers()]);
+    let quick = move |row: usize, cell| match (cell, others[row]) {
+        (Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => {
+            Some(Cell::Bool(comparison.holds(a.cmp(&b))))
+        }
         (Cell::Exact(s, a), Cell::Exact(t, b)) => {
             let order = Number::exact(a.into(), s).compare(Number::exact(b.into(), t));
             Some(Cell::Bool(comparison.holds(order)))
         }
-        (Cell::Text(a), Cell::Text(b)) if !comparison.is_ordering() => {
-            Some(Cell::Bool((left.bytes(a) == right.bytes(b)) == (comparison == Comparison::Equal)))
-        }
+        (Cell::Text(a), Cell::Text(b)) if !comparison.is_ordering() => Some(Cell::Bool(
+            (texts[0].bytes(a) == texts[1].bytes(b)) == (comparison == Comparison::Equal),
+        )),
         _ => None,
     };
     Column::derive(left, quick, |row, out| pair(left.get(row), right.get(row), out, general))

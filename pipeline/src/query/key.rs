@@ -3,8 +3,10 @@
 //! Text is its own bytes, so the commonest key needs no copy. Any other value starts with a byte
 //! that UTF-8 never has, and one more such byte ends a text that is not the last value.
 
+use std::sync::Arc;
+
 use tidemill_core::Number;
-use tidemill_core::value::Scalar;
+use tidemill_core::value::{Column, Scalar};
 
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
@@ -16,9 +18,19 @@ const TIME: u8 = 0xfc;
 const JSON: u8 = 0xfd;
 const END: u8 = 0xff;
 
+/// The key of `row`, built in `out`.
+#[inline(never)]
+pub(super) fn of<'a>(columns: &[Arc<Column>], row: usize, out: &'a mut Vec<u8>) -> &'a [u8] {
+    out.clear();
+    for (index, column) in columns.iter().enumerate() {
+        put(column.get(row), index + 1 == columns.len(), out);
+    }
+    out
+}
+
 /// Appends one value of a key. Numbers of one magnitude get the same bytes.
 #[inline]
-pub(super) fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
+fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
     let mut parts = |head: &[u8], body: &[u8]| {
         out.extend_from_slice(head);
         out.extend_from_slice(body);
@@ -40,7 +52,7 @@ pub(super) fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
     }
 }
 
-/// Takes the next value off a key that [`put`] made.
+/// Takes the next value off a key that [`of`] made.
 #[inline]
 pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
     fn fixed<const N: usize>(key: &mut &[u8], head: usize) -> [u8; N] {

@@ -191,24 +191,20 @@ impl Desk {
             .filter(|_| self.program.window.is_some())
             .map(|ends| ends.cells());
         let (groups, mut bytes) = (&mut self.groups, Vec::new());
-        let slot = |row: usize| {
+        let only = if let [only] = keys { Some((only.cells(), only.buffers())) } else { None };
+        let mut slots = vec![0; rows.rows()];
+        for (row, slot) in slots.iter_mut().enumerate() {
             let end = if let Some(Cell::Timestamp(end)) = ends.map(|ends| ends[row]) {
                 end
             } else {
                 ALL_TIME
             };
-            if let [only] = keys
-                && let Cell::Text(span) = only.cells()[row]
-            {
-                return groups.slot(end, only.bytes(span)) as u32;
-            }
-            bytes.clear();
-            keys.iter().enumerate().for_each(|(index, column)| {
-                key::put(column.get(row), index + 1 == keys.len(), &mut bytes)
-            });
-            groups.slot(end, &bytes) as u32
-        };
-        let slots: Vec<u32> = (0..rows.rows()).map(slot).collect();
+            let key = match only.map(|(cells, texts)| (cells[row], texts)) {
+                Some((Cell::Text(span), texts)) => texts.bytes(span),
+                _ => key::of(keys, row, &mut bytes),
+            };
+            *slot = groups.slot(end, key) as u32;
+        }
         for (saws, values) in self.groups.saws().columns().iter_mut().zip(arguments) {
             saws.fold(&slots, values)?;
         }

@@ -75,7 +75,9 @@ impl<S: SawColumn> Groups<S> {
         hasher.write(key);
         hasher.write_i64(end);
         let hash = hasher.finish();
-        let found = self.slots.find(hash, |slot| self.group(slot) == (end, key));
+        let is_key =
+            |slot| matches!(self.group(slot), (known, bytes) if known == end && same(bytes, key));
+        let found = self.slots.find(hash, is_key);
         found.unwrap_or_else(|| self.add(hash, end, key))
     }
 
@@ -129,4 +131,19 @@ impl<S: SawColumn> Groups<S> {
         }
         Ok(())
     }
+}
+
+/// Most keys are short enough that calling `memcmp` takes longer than comparing them.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends::<4>(a, b),
+            8..16 => ends::<8>(a, b),
+            16..=32 => ends::<16>(a, b),
+            _ => a == b,
+        }
 }

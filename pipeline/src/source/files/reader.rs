@@ -86,13 +86,17 @@ struct Block {
     stop: Option<Stop>,
 }
 
+/// The whole records in a buffer. The fields are as in a [`Chunk`].
+struct Cut {
+    offset: u64,
+    line: u64,
+    range: Range<usize>,
+    ends: Arc<[u32]>,
+}
+
 impl Reader {
-    /// Reads block number `turn` into `buffer`. Gives its place, first line and whole records.
-    fn read(
-        &self,
-        turn: usize,
-        buffer: &mut Vec<u8>,
-    ) -> io::Result<Option<(Place, u64, Range<usize>)>> {
+    /// Reads block number `turn` into `buffer`.
+    fn read(&self, turn: usize, buffer: &mut Vec<u8>) -> io::Result<Option<Cut>> {
         let offset = self.extent.start + (turn * BLOCK_BYTES) as u64;
         let early = self.content.is_plain().then(|| self.load(offset, buffer));
         let mut cutter = self.cutter.lock();
@@ -130,12 +134,7 @@ impl Reader {
         Ok(Block { len, survey: Survey::of(&buffer[HEADROOM..][..len], &self.layout), stop })
     }
 
-    fn cut(
-        &self,
-        cutter: &mut Cutter,
-        block: Block,
-        buffer: &mut Vec<u8>,
-    ) -> Option<(Place, u64, Range<usize>)> {
+    fn cut(&self, cutter: &mut Cutter, block: Block, buffer: &mut Vec<u8>) -> Option<Cut> {
         let (mut text, mut survey) = (HEADROOM..HEADROOM + block.len, block.survey);
         if cutter.cursor.skipping {
             let rest = memchr(b'\n', &buffer[text.clone()]).map(|len| len + 1);
@@ -144,7 +143,7 @@ impl Reader {
             text.start += rest.unwrap_or(block.len);
             survey = Survey::of(&buffer[text.clone()], &self.layout);
         }
-        let (block_len, carried) = (text.len(), cutter.around.carry.len());
+        let carried = cutter.around.carry.len();
         if carried <= HEADROOM {
             text.start -= carried;
             buffer[text.start..][..carried].copy_from_slice(&cutter.around.carry);
@@ -154,7 +153,7 @@ impl Reader {
             text = 0..buffer.len();
         }
         let bytes = &buffer[text.clone()];
-        let mut whole = survey.cut(bytes, block_len, &self.layout);
+        let (mut whole, by_line) = survey.cut(bytes, carried, &self.layout);
         let rest = &bytes[whole..];
         let is_json = *self.layout == Layout::Json;
         let complete = || self.ends_rows || (is_json && is_complete_json(rest));
@@ -174,12 +173,14 @@ impl Reader {
         let lines = |bytes| memchr_iter(b'\n', bytes).count();
         cutter.consume(
             &bytes[..whole],
-            lines(&bytes[..carried]) + survey.lines - lines(&bytes[whole..]),
+            lines(&bytes[..carried]) + survey.line_feeds.len() - lines(&bytes[whole..]),
         );
         let end = text.start + whole;
         buffer.resize(buffer.len().max(end + PADDING + 1), 0);
         buffer[end] = b'\n';
-        (whole > 0).then_some((Place { partition: self.partition, offset }, line, text.start..end))
+        let known = if by_line { &survey.line_feeds[..] } else { &[] };
+        let ends = known.iter().map(|at| (text.start + carried) as u32 + at).collect();
+        (whole > 0).then_some(Cut { offset, line, range: text.start..end, ends })
     }
 }
 
@@ -228,12 +229,12 @@ impl Feed for FileFeed {
                 self.buffer = Arc::default();
             }
             let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
-            if let Some((place, line, range)) = read.map_err(JobError::io(&reader.name))? {
+            if let Some(Cut { offset, line, range, ends }) =
+                read.map_err(JobError::io(&reader.name))?
+            {
                 let (file, layout) = (reader.name.clone(), reader.layout.clone());
-                return Ok(Some((
-                    place,
-                    Chunk { file, line, layout, buffer: self.buffer.clone(), range },
-                )));
+                let chunk = Chunk { file, line, layout, buffer: self.buffer.clone(), range, ends };
+                return Ok(Some((Place { partition: reader.partition, offset }, chunk)));
             }
         }
         Ok(None)
