@@ -32,6 +32,8 @@ pub(crate) struct Committer {
     unconfirmed: bool,
     /// Whether this run has committed a tick.
     active: bool,
+    /// Whether this run found its state empty.
+    first_run: bool,
     buffer: Vec<u8>,
 }
 
@@ -45,6 +47,7 @@ impl Committer {
             minter,
             unconfirmed: false,
             active: false,
+            first_run: false,
             buffer,
         }
     }
@@ -56,11 +59,11 @@ impl Committer {
         recovered: Recovered,
         meaning: String,
     ) -> Result<Restored, JobError> {
-        let Recovered { windows, mut ledger, bindings, mut pending, .. } = recovered;
-        ledger.meaning.get_or_insert(meaning);
+        let Recovered { windows, ledger, bindings, mut pending, .. } = recovered;
+        self.first_run = ledger.meaning.is_none();
         self.written = ledger.written.clone();
-        self.minter =
-            Some(ReclockOperator::new(RemapHandle::new(Log::new(state, ledger, bindings)))?.0);
+        let log = Log::new(state, ledger, bindings, meaning);
+        self.minter = Some(ReclockOperator::new(RemapHandle::new(log))?.0);
         for ((output, written), bytes) in
             self.outputs.iter_mut().zip(&mut self.written).zip(&mut pending)
         {
@@ -104,11 +107,27 @@ impl Committer {
         }
         self.compact()?;
         self.confirm()?;
+        self.with_minter(|minter| {
+            let ended = minter.handle_mut().journal_mut().ledger.standing.closed == i64::MAX;
+            // The empty frontier closes the remap for good.
+            let open = minter.remap().upper().first().copied().filter(|_| ended);
+            open.map_or(Ok(()), |tick| Ok(minter.mint(tick, &[], &[]).map(drop)?))
+        })?;
         self.outputs
             .iter_mut()
             .flatten()
             .filter(|_| complete)
             .try_for_each(|output| output.sink.finish())
+    }
+
+    /// Undoes a first run that turned out to be the wrong job before it wrote any result, so that
+    /// the right one can use the same state.
+    pub(crate) fn abandon(&mut self) -> Result<(), JobError> {
+        if !(self.first_run && self.active && self.written[0].len == 0) {
+            return Ok(());
+        }
+        self.with_minter(|minter| minter.handle_mut().journal_mut().abandon())?;
+        self.outputs[1].iter_mut().try_for_each(|rejects| rejects.sink.discard())
     }
 
     fn tick(
@@ -122,8 +141,6 @@ impl Committer {
         let (lines, pieces): (Vec<_>, Vec<_>) =
             closed.into_iter().map(|closed| (closed.lines, closed.piece)).unzip();
         Lines::merge(&lines.into_iter().flatten().collect::<Vec<_>>(), &mut results);
-        // The last tick binds the empty frontier, which closes the remap for good.
-        let frontier = if standing.closed == i64::MAX { Vec::new() } else { source.frontier };
         let mut due = false;
         if let Some(minter) = &mut self.minter {
             let ticks = tick.saturating_sub(minter.remap().since()[0]);
@@ -136,7 +153,7 @@ impl Committer {
                 > whole_bytes + if ticks < COMPACT_TICKS { COMPACT_BYTES } else { 0 };
         }
         self.active = true;
-        self.commit([results, rejects], Some((tick, frontier)))?;
+        self.commit([results, rejects], Some((tick, source.frontier)))?;
         if due { self.compact() } else { Ok(()) }
     }
 
@@ -225,10 +242,7 @@ impl Committer {
         self.sync()?;
         let mut compacted = false;
         self.with_minter(|minter| {
-            // The last positions must outlast the binding that closes the remap.
-            let remap = minter.remap();
-            let closing = remap.bindings().last().map(|(tick, _)| *tick);
-            let last = remap.upper().first().copied().or(closing).unwrap_or(0).saturating_sub(1);
+            let last = minter.remap().upper().first().map_or(0, |next| next.saturating_sub(1));
             minter.handle_mut().journal_mut().whole = true;
             minter.handle_mut().compact(&[last])?;
             compacted = !std::mem::take(&mut minter.handle_mut().journal_mut().whole);

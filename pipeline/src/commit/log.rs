@@ -28,7 +28,6 @@ pub(super) struct Ledger {
     oldest_piece: BTreeMap<u8, u64>,
     /// Where the append of the last commit that needs no earlier one starts.
     pub(super) last_whole: u64,
-    pub(super) committed_end: u64,
     pub(super) end: u64,
 }
 
@@ -86,11 +85,18 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(state: State, ledger: Ledger, bindings: MemoryJournal) -> Log {
+    pub(super) fn new(
+        state: State,
+        mut ledger: Ledger,
+        bindings: MemoryJournal,
+        meaning: String,
+    ) -> Log {
+        let whole = ledger.meaning.is_none();
+        ledger.meaning.get_or_insert(meaning);
         let (staged, staged_partitions, failure) = Default::default();
         Log {
             state,
-            whole: ledger.end == 0,
+            whole,
             ledger,
             bindings,
             staged,
@@ -147,12 +153,22 @@ impl Log {
         };
         let mut records = std::mem::take(&mut self.staged);
         records.push(Record::Commit(Box::new(commit)).encode()?);
-        let entries: Vec<&[u8]> = records.iter().map(Vec::as_slice).collect();
-        match self.state.journal.compare_and_append(ledger.end, &entries)? {
-            Appended::Lost { .. } => return Err(JobError::Fenced(self.state.journal.location())),
-            Appended::Done => ledger.end = number + 1,
-        }
         self.bytes_since_whole += if whole { 0 } else { records.iter().map(Vec::len).sum() };
+        self.write(&records)
+    }
+
+    /// Leaves the journal as good as new.
+    pub(super) fn abandon(&mut self) -> Result<(), JobError> {
+        self.write(&[Record::Abandoned.encode()?])?;
+        Ok(self.state.journal.trim(self.ledger.end - 1)?)
+    }
+
+    fn write(&mut self, records: &[Vec<u8>]) -> Result<(), JobError> {
+        let entries: Vec<&[u8]> = records.iter().map(Vec::as_slice).collect();
+        if self.state.journal.compare_and_append(self.ledger.end, &entries)? != Appended::Done {
+            return Err(JobError::Fenced(self.state.journal.location()));
+        }
+        self.ledger.end += entries.len() as u64;
         Ok(())
     }
 }

@@ -73,9 +73,9 @@ impl<'scope> CommitTicks<'scope> for StreamVec<'scope, Tick, Closed> {
                         && let (tick, (Some(decision), parts)) = oldest.remove_entry()
                     {
                         // If the committer is gone, it has already reported why.
-                        let _ = committer
-                            .as_ref()
-                            .map(|committer| committer.send(Finished(tick, decision, parts)));
+                        if let Some(committer) = &committer {
+                            let _ = committer.send(Finished(tick, decision, parts));
+                        }
                     }
                 }
             },

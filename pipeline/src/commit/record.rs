@@ -27,6 +27,8 @@ pub(super) enum Record<'a> {
     /// Bytes for one of the outputs.
     Output(u8, #[serde(with = "serde_bytes")] &'a [u8]),
     Commit(Box<Commit>),
+    /// Nothing before this counts.
+    Abandoned,
 }
 
 #[derive(Serialize, Deserialize)]

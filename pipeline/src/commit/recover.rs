@@ -44,7 +44,7 @@ impl Recovered {
         let location = journal.location();
         let damaged =
             |number, why: &str| JournalError::damaged(&location, format!("entry {number}: {why}"));
-        let mut scan = Scan { shards: vec![Vec::new(); SHARDS], ..Scan::default() };
+        let mut scan = Scan::new(0);
         let mut first = None;
         loop {
             let page = journal.read(scan.ledger.end, PAGE_BYTES)?;
@@ -61,10 +61,9 @@ impl Recovered {
                 break;
             }
         }
-        let Scan { ledger, mut shards, bindings, pending, needs, .. } = scan;
-        let complete =
-            ledger.meaning.is_some() && needs >= first && ledger.committed_end == ledger.end;
-        if ledger.end > 0 && !complete {
+        let Scan { ledger, mut shards, bindings, pending, needs, settled_end, .. } = scan;
+        let complete = needs.is_none_or(|oldest| ledger.meaning.is_some() && Some(oldest) >= first);
+        if !complete || settled_end != ledger.end {
             Err(damaged(ledger.end - 1, "it is not the end of a complete commit"))?;
         }
         for entries in &mut shards {
@@ -121,9 +120,17 @@ struct Scan {
     pending: [Vec<u8>; OUTPUTS],
     /// The oldest entry that the last commit names.
     needs: Option<u64>,
+    /// Where the last whole append ends.
+    settled_end: u64,
 }
 
 impl Scan {
+    fn new(end: u64) -> Scan {
+        let mut scan = Scan { shards: vec![Vec::new(); SHARDS], ..Scan::default() };
+        scan.ledger.end = end;
+        scan
+    }
+
     fn take_in(&mut self, number: u64, bytes: &[u8]) -> Result<(), String> {
         match Record::decode(bytes)? {
             Record::State { replaces, entries } => {
@@ -141,6 +148,9 @@ impl Scan {
                     .ok_or("there is no such output")?
                     .extend(bytes);
             }
+            Record::Abandoned => {
+                *self = Scan { settled_end: number + 1, ..Scan::new(self.ledger.end) }
+            }
             Record::Commit(commit) => {
                 let Commit { binding, meaning, partitions, standing, state, output, written } =
                     *commit;
@@ -154,7 +164,7 @@ impl Scan {
                     partitions.into_iter().map(|(id, state)| (id, state.map(|s| s.into_vec()))),
                 );
                 (self.ledger.standing, self.ledger.written) = (standing, written);
-                self.ledger.committed_end = number + 1;
+                self.settled_end = number + 1;
                 self.pending = std::mem::take(&mut self.output);
                 self.needs = Some(state.start.min(output.start));
             }

@@ -136,7 +136,7 @@ impl Decoder {
     }
 }
 
-fn split(chunk: &Chunk) -> Vec<Range<usize>> {
+pub(super) fn split(chunk: &Chunk) -> Vec<Range<usize>> {
     let (text, mut start) = (&chunk.buffer[..chunk.range.end], chunk.range.start);
     let known =
         chunk.ends.iter().map(|&end| std::mem::replace(&mut start, end as usize + 1)..end as usize);

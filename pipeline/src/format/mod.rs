@@ -3,6 +3,8 @@
 //! A [`Layout`] says how one file is written. A [`Decoder`] turns a [`Chunk`] of whole records
 //! into a batch of just the [`Field`]s that are wanted, and never fails: a bad record is set aside.
 
+#[cfg(test)]
+mod agreement;
 mod csv;
 mod decoder;
 mod field;
@@ -59,6 +61,11 @@ impl Chunk {
     /// The records.
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[self.range.clone()]
+    }
+
+    /// Where each record lies in [`bytes`](Self::bytes), without its line feed.
+    pub fn records(&self) -> impl Iterator<Item = Range<usize>> {
+        decoder::split(self).into_iter().map(|record| self.place(record))
     }
 
     /// Where a range of the buffer lies in [`bytes`](Self::bytes).

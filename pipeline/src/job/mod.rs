@@ -232,6 +232,12 @@ impl<S: Source> Job<S> {
         drop(guards);
 
         if let Some(failure) = control.take_failure() {
+            if matches!(
+                failure,
+                JobError::MissingName(_) | JobError::Ambiguous(_) | JobError::AllSetAside(_)
+            ) {
+                committer.abandon()?;
+            }
             return Err(failure);
         }
         let outcome = outcome

@@ -18,6 +18,7 @@ mod select;
 mod steps;
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 pub use error::QueryError;
@@ -36,6 +37,10 @@ use crate::job::{Meaning, MissingName};
 use crate::sink::{Output, Sink, TableSink};
 use crate::source::{FileSource, Timing};
 use crate::time::{self, TimeZone, WindowSize};
+
+/// The parser's trees are walked recursively, so the deepest query allowed must not depend on how
+/// much stack the caller has.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// What decides a query's results besides its text. A state records these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +89,16 @@ impl Query {
             None => TimeZone::UTC,
         };
         options.read.encoding().map_err(wrong)?;
-        let (program, spans) = select::compile(sql, &zone).map_err(|error| error.within(sql))?;
+        let compiled = thread::scope(|scope| {
+            let compiler = thread::Builder::new()
+                .stack_size(COMPILER_STACK_BYTES)
+                .spawn_scoped(scope, || select::compile(sql, &zone));
+            compiler
+                .map_err(|error| wrong(error.to_string()))?
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        let (program, spans) = compiled.map_err(|error| error.within(sql))?;
         Ok(Query { sql: sql.to_owned(), options, zone, program: Arc::new(program), spans })
     }
 

@@ -73,6 +73,13 @@ impl Sink for GrowingFile {
         self.write(offset, bytes).map_err(JobError::io(self.path.display()))
     }
 
+    fn discard(&mut self) -> Result<(), JobError> {
+        self.file
+            .take()
+            .map_or(Ok(()), |file| file.set_len(0))
+            .map_err(JobError::io(self.path.display()))
+    }
+
     fn sync(&mut self) -> Result<(), JobError> {
         let file = self.file.as_ref().filter(|_| std::mem::take(&mut self.unsynced));
         file.map_or(Ok(()), File::sync_data).map_err(JobError::io(self.path.display()))

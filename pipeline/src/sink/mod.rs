@@ -31,6 +31,12 @@ pub trait Sink: Send + 'static {
     /// Makes all that was written so far visible and, if it can, durable.
     fn sync(&mut self) -> Result<(), JobError>;
 
+    /// Takes back all that this run wrote, if it can. Only rows set aside are ever taken back, and
+    /// only by a first run that fails as the wrong job.
+    fn discard(&mut self) -> Result<(), JobError> {
+        Ok(())
+    }
+
     /// Ends a run that succeeded.
     fn finish(&mut self) -> Result<(), JobError> {
         self.sync()

@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn keys_keep_their_shards() {
-        assert_eq!(["", "a", "web-01.example.com"].map(|key| shard(key.as_bytes())), [0, 0, 0]);
+        assert_eq!(["", "a", "web-01.example.com"].map(|key| shard(key.as_bytes())), [0, 145, 229]);
     }
 
     #[test]

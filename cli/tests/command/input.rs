@@ -1,0 +1,232 @@
+//! Files as people save them, and rows that cannot be used.
+
+use crate::sandbox::{Sandbox, counts, gzip, json_rows, parse_counts};
+
+fn sums(pattern: &str) -> String {
+    format!(
+        "SELECT k, sum(v) AS s FROM tumble('{pattern}', t, INTERVAL '10 s') GROUP BY window_start, k"
+    )
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+/// The line and the reason of each row in the file `rejects`.
+fn rejects(sandbox: &Sandbox) -> Vec<(u64, String)> {
+    let reject = |row: serde_json::Value| {
+        (row["line"].as_u64().unwrap(), row["reason"].as_str().unwrap().to_owned())
+    };
+    sandbox.read("rejects").lines().map(|line| reject(line.parse().unwrap())).collect()
+}
+
+#[test]
+fn every_saving_gives_the_clean_files_result() {
+    let csv = "t,k,v\n1,é,1.5\n2,é,2\n";
+    let json = "{\"t\":1,\"k\":\"é\",\"v\":1.5}\n{\"t\":2,\"k\":\"é\",\"v\":2}\n";
+    let savings: [(&str, Vec<u8>, &str); 18] = [
+        ("a.csv", csv.into(), ""),
+        ("a.csv", format!("\u{feff}{}", csv.replace('\n', "\r\n").trim_end()).into(), ""),
+        ("a.csv", "\n\nt,k,v\n\n1,é,1.5\n,,\n  \n2,é,2\n\n".into(), ""),
+        ("a.csv", "Report, January\nk: all\n\n T , K , V \n 1 , é , 1.5 \n2, \"é\" ,2,\n".into(), ""),
+        ("a.csv", "\"v\",\"x\",\"t\",\"k\"\r\n\"1.5\",\"a,\"\"\r\nb\",\"1\",\"é\"\r\n\"2\",\"\",\"2\",\"é\"\r\n".into(), ""),
+        ("a.csv", "sep=;\nt;k;v\n1;é;1,5\n2;é;2\n".into(), ""),
+        ("a.csv", "t,k,v,\n1,é,1.5,\n2,é,2\n".into(), ""),
+        ("a.tsv", csv.replace(',', "\t").into(), ""),
+        ("a.txt", utf16(&csv.replace(',', "\t")), ""),
+        ("a.csv", b"t,k,v\n1,\xe9,1.5\n2,\xe9,2\n".into(), "--encoding windows-1252"),
+        ("a.csv", csv.replace(',', "~").into(), "--delimiter ~"),
+        ("a.log", csv.into(), "--input-format csv"),
+        ("a.csv.2.gz", csv.as_bytes().chunks(9).flat_map(gzip).collect(), ""),
+        ("a.jsonl", json.into(), ""),
+        ("a.log-20260101", format!("\u{feff}\r\n {}", json.replace('\n', " \r\n\r\n").trim_end()).into(), ""),
+        ("a.ndjson", utf16(json), ""),
+        ("a.jsonl.zst", zstd::encode_all(json.as_bytes(), 1).unwrap(), ""),
+        ("a[1]", json.into(), ""),
+    ];
+    for (name, bytes, options) in savings {
+        let sandbox = Sandbox::with(name, &bytes);
+        let results = [
+            sandbox.run(&sums(name), options),
+            sandbox.shell(&format!("cat '{name}' | \"$@\""), &sums("-"), options),
+        ];
+        for result in results {
+            assert_eq!(
+                (result.stdout.as_str(), result.status),
+                ("{\"k\":\"é\",\"s\":3.5}\n", Some(0)),
+                "{}: {}",
+                bytes.escape_ascii(),
+                result.stderr
+            );
+        }
+    }
+}
+
+#[test]
+fn each_file_has_its_own_header_and_format() {
+    let sandbox = Sandbox::with("a.csv", "t,k,v\n1,x,1\n");
+    sandbox.write("b.csv", "v;t;k\n2;2;x\n");
+    sandbox.write("c.jsonl", "{\"k\":\"x\",\"t\":3,\"v\":4}");
+    sandbox.write("d.csv", "t,k\n4,x\n");
+    sandbox.write("e.csv", "");
+    sandbox.write("twin.csv", "t,k,v\n1,x,1\n");
+    assert_eq!(sandbox.run(&sums("*"), "").ok(), "{\"k\":\"x\",\"s\":8}\n");
+}
+
+#[test]
+fn bad_rows_are_set_aside_and_the_next_is_unaffected() {
+    let deep =
+        format!("{{\"t\":1,\"k\":0,\"v\":1,\"x\":{}{}}}", "[".repeat(10_000), "]".repeat(10_000));
+    let bad: [(&[u8], &str); 8] = [
+        (br#"{"t":1,"k":0,"v":1e999}"#, "too large"),
+        (b"{\"t\":1,\"k\":\"\xff\",\"v\":1}", "not UTF-8"),
+        (deep.as_bytes(), "recursion limit"),
+        (br#"{"t":1,"k":0,"v":1"#, "bad JSON"),
+        (b"[1]", "not a JSON object"),
+        (br#"{"k":0,"v":1}"#, "no time"),
+        (br#"{"t":"soon","k":0,"v":1}"#, "t: \"soon\" is not a time"),
+        (br#"{"t":1,"k":0,"v":"many"}"#, "v: \"many\" is not a number"),
+    ];
+    let good = b"{\"t\":1,\"k\":0,\"v\":1}\n";
+    let lines: Vec<u8> =
+        bad.iter().flat_map(|(line, _)| [good, *line, b"\n"].concat()).chain(*good).collect();
+    let sandbox =
+        Sandbox::with("a.jsonl", [&lines[..], b"{\"k\":1,\"v\":\"filtered out\"}"].concat());
+    let sql = sums("a.jsonl").replace("GROUP", "WHERE k = 0 GROUP");
+    let ran = sandbox.run(&sql, "");
+    assert!(
+        ran.stderr.contains("set aside: a.jsonl:2: ")
+            && ran.stderr.matches("set aside: ").count() == 5,
+        "{}",
+        ran.stderr
+    );
+    assert_eq!(
+        ran.ends(3, "18 rows: 9 counted, 1 filtered out, 8 set aside"),
+        "{\"k\":0,\"s\":9}\n"
+    );
+
+    sandbox.run(&sql, "--rejects rejects").ok();
+    assert_eq!(rejects(&sandbox).len(), bad.len());
+    for (index, ((line, reason), (_, expected))) in
+        rejects(&sandbox).into_iter().zip(bad).enumerate()
+    {
+        assert!(line == 2 * index as u64 + 2 && reason.contains(expected), "{line}: {reason}");
+    }
+    assert!(sandbox.read("rejects").contains(r#""raw":"{\"t\":1,\"k\":\"\\xFF\",\"v\":1}""#));
+}
+
+#[test]
+fn quoted_line_breaks_survive_chunk_boundaries() {
+    let row = |n: usize| format!("1,\"x\",1,\"{}\"\n", "2,y,\"\"9\"\",z\n".repeat(n % 40));
+    let sandbox = Sandbox::with(
+        "a.csv",
+        format!("t,k,v,note\n{}1,x,bad,\n", (0..6000).map(row).collect::<String>()),
+    );
+    for workers in 1..5 {
+        let ran = sandbox.run(&sums("a.csv"), &format!("--workers {workers}"));
+        assert_eq!(ran.ends(3, "a.csv:123002: v:"), "{\"k\":\"x\",\"s\":6000}\n");
+    }
+}
+
+#[test]
+fn an_unclosed_quote_or_an_overlong_line_costs_only_itself() {
+    let good = format!("1,x,1,{}\n", "-".repeat(4000));
+    let text = format!(
+        "t,k,v,pad\n{good}1,\"x,1,\n{}1,x,1,{}\n{good}1,x\n",
+        good.repeat(4400),
+        "y".repeat(18 << 20)
+    );
+    let sandbox = Sandbox::with("a.csv", text);
+    assert_eq!(sandbox.run(&sums("a.csv"), "--rejects rejects").ok(), "{\"k\":\"x\",\"s\":4402}\n");
+    let expected = [
+        (3, "a quote is never closed"),
+        (4404, "the record is over the limit of 16 MiB"),
+        (4406, "the row has 2 cells, and the header 4"),
+    ];
+    assert_eq!(rejects(&sandbox), expected.map(|(line, reason)| (line, reason.to_owned())));
+}
+
+#[test]
+fn input_that_cannot_be_meant_fails_and_leaves_the_output_alone() {
+    let sandbox = Sandbox::with("out.jsonl", "precious");
+    let fails = |name: &str, bytes: &[u8], message: &str| {
+        sandbox.write(name, bytes);
+        sandbox.run(&counts(name), "--output out.jsonl").ends(1, message);
+    };
+    fails(
+        "dates.csv",
+        b"t\n01/02/1965\n",
+        "dates.csv:2: t: \"01/02/1965\" could have the day or the month first: pass --time-format '%m/%d/%Y' or '%d/%m/%Y'",
+    );
+    fails("words.csv", b"t\nsoon\nlater\n", "every row was set aside");
+    fails(
+        "cut.jsonl.gz",
+        &gzip(json_rows(0..9000))[..9000],
+        "cut.jsonl.gz: the archive is cut short",
+    );
+    fails("mac.csv", b"t\r1\r2\r", "bare carriage return");
+    fails("array.json", b"[\n{\"t\":1}]", "one JSON array");
+    sandbox.run(&counts("none/*"), "--output out.jsonl").ends(1, "no file matches");
+    assert_eq!(sandbox.read("out.jsonl"), "precious");
+    assert_eq!(
+        parse_counts(&sandbox.run(&counts("dates.csv"), "--time-format %m/%d/%Y").ok()),
+        [(-157_680_000, 1)]
+    );
+}
+
+#[test]
+fn empty_input_succeeds() {
+    let sandbox = Sandbox::with("a.csv", "t,k,v\n");
+    assert_eq!(sandbox.run(&counts("a.csv"), "--format csv").ok(), "w,n\n");
+    assert_eq!(sandbox.run(&counts("-"), "").ok(), "");
+    assert_eq!(
+        sandbox.run("SELECT count(*) AS n, sum(v) AS s FROM 'a.csv'", "").ok(),
+        "{\"n\":0,\"s\":null}\n"
+    );
+}
+
+#[test]
+fn nothing_in_a_backlog_is_late() {
+    let sandbox = Sandbox::new();
+    for file in 0..4 {
+        // One file is ten times as dense as the others, and all run a little backwards.
+        let rows = if file == 0 { 300_000 } else { 30_000 };
+        sandbox.write(
+            &format!("{file}.jsonl"),
+            json_rows((0..rows).map(|row| (row * 3000 / rows) ^ 3)),
+        );
+    }
+    let expected: Vec<_> = (0..300).map(|window| (window * 10, 1300)).collect();
+    for options in ["", "--disorder 5s"] {
+        assert_eq!(parse_counts(&sandbox.run(&counts("*.jsonl"), options).ok()), expected);
+    }
+    sandbox.append("0.jsonl", json_rows([2]));
+    assert_eq!(parse_counts(&sandbox.run(&counts("*.jsonl"), "").ok())[0], (0, 1301));
+    let broken_promise =
+        sandbox.run(&counts("*.jsonl"), "--disorder 5s").ends(3, "0.jsonl:300001: late");
+    assert_eq!(parse_counts(&broken_promise), expected);
+}
+
+#[test]
+fn a_stray_time_closes_nothing() {
+    let times = (0..90_000).map(|row| if row % 1000 == 999 { 4_102_444_800 } else { row / 100 });
+    let found = parse_counts(
+        &Sandbox::with("a.jsonl", json_rows(times)).run(&counts("a.jsonl"), "--disorder 0s").ok(),
+    );
+    assert_eq!(
+        found,
+        (0..90).map(|window| (window * 10, 999)).chain([(4_102_444_800, 90)]).collect::<Vec<_>>()
+    );
+}
+
+#[test]
+fn thousands_of_files_need_few_handles() {
+    let sandbox = Sandbox::new();
+    (0..5000).for_each(|file| sandbox.write(&format!("{file}.jsonl"), json_rows([1, 2])));
+    for options in ["", "--disorder 1s --state state"] {
+        assert_eq!(
+            parse_counts(&sandbox.shell("ulimit -n 256; \"$@\"", &counts("*.jsonl"), options).ok()),
+            [(0, 10_000)]
+        );
+    }
+}

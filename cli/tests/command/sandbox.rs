@@ -1,0 +1,184 @@
+//! A folder to run the binary in.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_tidemill");
+
+pub(crate) struct Sandbox(tempfile::TempDir);
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+/// A process that is killed when its test ends, however that ends.
+pub(crate) struct Running(pub(crate) Child);
+
+/// Counts per ten seconds of `t`, under columns `w` and `n`.
+pub(crate) fn counts(pattern: &str) -> String {
+    format!(
+        "SELECT window_start AS w, count(*) AS n FROM tumble('{pattern}', t, INTERVAL '10 s') GROUP BY w"
+    )
+}
+
+/// The results of [`counts`] in JSON Lines, as seconds and counts.
+pub(crate) fn parse_counts(lines: &str) -> Vec<(i64, u64)> {
+    let pair = |row: serde_json::Value| {
+        (
+            row["w"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second(),
+            row["n"].as_u64().unwrap(),
+        )
+    };
+    lines
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| pair(line.parse().unwrap()))
+        .collect()
+}
+
+pub(crate) fn json_rows(times: impl IntoIterator<Item = i64>) -> String {
+    times.into_iter().map(|t| format!("{{\"t\":{t}}}\n")).collect()
+}
+
+pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::park_timeout(Duration::from_millis(1));
+    }
+}
+
+impl Sandbox {
+    pub(crate) fn new() -> Sandbox {
+        Sandbox(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn with(name: &str, bytes: impl AsRef<[u8]>) -> Sandbox {
+        let sandbox = Sandbox::new();
+        sandbox.write(name, bytes);
+        sandbox
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub(crate) fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let mut file = File::options().append(true).create(true).open(self.path(name)).unwrap();
+        file.write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// `tidemill run`, with `options` split at spaces.
+    pub(crate) fn command(&self, sql: &str, options: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.current_dir(self.0.path()).args(["run", sql]).args(options.split_whitespace());
+        command.stdin(Stdio::null());
+        command
+    }
+
+    pub(crate) fn run(&self, sql: &str, options: &str) -> Ran {
+        self.command(sql, options).output().unwrap().into()
+    }
+
+    /// As [`run`](Self::run), within a shell `script` that calls it as `"$@"`.
+    pub(crate) fn shell(&self, script: &str, sql: &str, options: &str) -> Ran {
+        let mut shell = Command::new("sh");
+        shell.current_dir(self.0.path()).args(["-c", script, "sh", BINARY]);
+        shell.args(self.command(sql, options).get_args()).output().unwrap().into()
+    }
+
+    /// Starts a run whose stderr is added to the file `stderr`.
+    pub(crate) fn start(&self, sql: &str, options: &str) -> Running {
+        let log = File::options().append(true).create(true).open(self.path("stderr")).unwrap();
+        Running(
+            self.command(sql, options)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(Output { status, stdout, stderr }: Output) -> Ran {
+        Ran {
+            status: status.code(),
+            stdout: String::from_utf8(stdout).unwrap(),
+            stderr: String::from_utf8(stderr).unwrap(),
+        }
+    }
+}
+
+impl Ran {
+    /// The output of a run that ended with 0.
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        self.ends(0, "")
+    }
+
+    /// The output of a run that ended with `status` and said `message`.
+    #[track_caller]
+    pub(crate) fn ends(self, status: i32, message: &str) -> String {
+        assert!(
+            self.status == Some(status) && self.stderr.contains(message),
+            "{:?}, and not {status} with {message:?}:\n{}",
+            self.status,
+            self.stderr
+        );
+        self.stdout
+    }
+}
+
+impl Running {
+    pub(crate) fn signal(&self, name: &str) {
+        let sent = Command::new("sh")
+            .args(["-c", "kill -s \"$0\" \"$1\"", name, &self.0.id().to_string()])
+            .status();
+        assert!(sent.unwrap().success());
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub(crate) fn status(mut self) -> Option<i32> {
+        wait_until("the job ends", || self.has_ended());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
