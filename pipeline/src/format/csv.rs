@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use tidemill_core::value::{Cell, Column, Scalar, Span};
+use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
 
 use super::decoder::{Names, Sheet};
-use super::{Field, framing, scan};
+use super::{Field, framing, quoted, scan};
 
 /// Where the fields lie under one header.
 pub(super) struct Table {
@@ -155,26 +155,45 @@ impl Table {
         Ok(())
     }
 
-    /// Beside semicolons, `1,5` is how a spreadsheet saves 1.5.
+    /// Beside semicolons, `1,5` is how a spreadsheet saves 1.5. In a row that has such a cell,
+    /// `1.200` may then be how it saves 1200.
     pub(super) fn read_decimal_commas(&self, sheet: &mut Sheet<'_>) {
         if self.delimiter != b';' {
             return;
         }
+        let has_commas = |record: &[u8]| {
+            let mut cells = framing::cells(record, b';').flatten();
+            cells.any(|cell| split_number(&record[cell.text], b',').is_some())
+        };
         for column in &mut sheet.columns {
-            for row in 0..column.len() {
+            for (row, record) in sheet.records.iter().enumerate() {
                 let Scalar::Text(text) = column.get(row) else { continue };
-                let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-                let digits = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
-                let Some((mark, fraction)) = unsigned[digits..].split_first() else { continue };
-                let is_fraction = !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit);
-                if *mark == b',' && digits > 0 && is_fraction {
-                    let text: Vec<u8> =
-                        text.iter().map(|&b| if b == b',' { b'.' } else { b }).collect();
-                    column.cells_mut()[row] = column.store(Scalar::Text(&text));
+                if split_number(text, b',').is_some() {
+                    let text = String::from_utf8_lossy(text).replace(',', ".");
+                    column.cells_mut()[row] = column.store(Scalar::Text(text.as_bytes()));
+                } else if matches!(split_number(text, b'.'), Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3)
+                    && has_commas(&sheet.buffer[record.clone()])
+                {
+                    let why = format!(
+                        "{} beside decimal commas could be thousands: save the file without thousands separators",
+                        quoted(text)
+                    );
+                    column.cells_mut()[row] =
+                        column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
                 }
             }
         }
     }
+}
+
+/// The digits on either side of `mark`, if `text` is just those after any minus.
+fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (whole, rest) =
+        unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let fraction =
+        rest.strip_prefix(&[mark]).filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
+    (!whole.is_empty() && !fraction.is_empty()).then_some((whole, fraction))
 }
 
 /// Sets the cell of each `plain` row to the text after its separator.
