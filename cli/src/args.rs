@@ -1,14 +1,16 @@
 //! The command line. Its doc comments are the help text.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tidemill_pipeline::Query;
+use tidemill_pipeline::commit::Location;
 use tidemill_pipeline::format::{InputFormat, ReadOptions};
 use tidemill_pipeline::query::{Format, QueryOptions};
+use tidemill_pipeline::source::{FileSource, Mode, Timing};
 
 use crate::failure::Usage;
 
@@ -39,6 +41,8 @@ pub(crate) enum Command {
     Run(Box<RunArgs>),
     /// Print a query's plan, and where each part runs
     Explain(ExplainArgs),
+    /// Show a job's positions, bindings, watermark and open windows
+    Inspect(InspectArgs),
 }
 
 #[derive(Args)]
@@ -48,7 +52,7 @@ pub(crate) struct QueryText {
     query: Option<String>,
     /// Read the query from a file
     #[arg(short, long)]
-    file: Option<PathBuf>,
+    pub(crate) file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -61,9 +65,27 @@ pub(crate) struct ExplainArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct InspectArgs {
+    /// The job's state: a folder or a postgres:// URL
+    pub(crate) state: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) query: QueryText,
+    /// Keep reading as files grow, rotate and appear
+    #[arg(long, conflicts_with = "catch_up")]
+    follow: bool,
+    /// Read what is there, keep unfinished windows in the state, and exit
+    #[arg(long)]
+    catch_up: bool,
+    /// If the state is in use, wait, and take over when its owner dies
+    #[arg(long)]
+    pub(crate) standby: bool,
     /// Timely workers [default: all cores]
     #[arg(long, value_name = "N", value_parser = workers)]
     pub(crate) workers: Option<NonZeroUsize>,
@@ -77,13 +99,22 @@ pub(crate) struct RunArgs {
     /// Write the rows set aside here, as JSON Lines
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub(crate) rejects: Option<PathBuf>,
-    /// Commit here, and resume from here after a crash
-    #[arg(long, value_name = "DIR", help_heading = "Output")]
-    pub(crate) state: Option<PathBuf>,
+    /// Commit here, and resume from here [default with --follow or --catch-up: FILE.state]
+    #[arg(long, value_name = "DIR or URL", help_heading = "Output")]
+    state: Option<PathBuf>,
 
     /// Each file is in order to within this, so write windows while reading
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Time")]
-    pub(crate) disorder: Option<Duration>,
+    disorder: Option<Duration>,
+    /// How long live windows wait for stragglers [default: 10s; with --catch-up, at least a window]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Time")]
+    lateness: Option<Duration>,
+    /// A file that is unchanged for this long stops holding windows open [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Time")]
+    idle: Option<Duration>,
+    /// After this much silence, event time runs on with the wall clock
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Time")]
+    flush_after: Option<Duration>,
     /// For times without a zone, window boundaries and output [default: UTC]
     #[arg(long, value_name = "ZONE", help_heading = "Time")]
     timezone: Option<String>,
@@ -133,6 +164,26 @@ impl QueryText {
 }
 
 impl RunArgs {
+    pub(crate) fn timing(&self, query: &Query) -> Timing {
+        let usual = Timing::default();
+        let (mode, lateness) = match (self.follow, self.catch_up) {
+            (true, _) => (Mode::Follow, usual.lateness),
+            (_, true) => (Mode::CatchUp, usual.lateness.max(query.window().unwrap_or_default())),
+            _ => (Mode::ToEnd, Duration::ZERO),
+        };
+        let (lateness, idle) = (self.lateness.unwrap_or(lateness), self.idle.unwrap_or(usual.idle));
+        Timing { mode, lateness, disorder: self.disorder, idle, flush_after: self.flush_after }
+    }
+
+    /// Where the job commits, if anywhere.
+    pub(crate) fn state(&self, query: &Query) -> anyhow::Result<Option<Location>> {
+        let resumable = (self.follow || self.catch_up) && !FileSource::is_pipe(query.pattern());
+        let beside = self.output.as_ref().filter(|output| resumable && !is_stream(output));
+        let default = beside.map(|output| Location::Folder(output.with_added_extension("state")));
+        let given = self.state.as_ref().map(Location::parse).transpose();
+        Ok(given.map_err(|error| Usage(error.to_string()))?.or(default))
+    }
+
     pub(crate) fn query_options(&self, to_terminal: bool) -> QueryOptions {
         let extension = self.output.as_ref().map(|path| path.extension().unwrap_or_default());
         let format = match (self.format, extension) {
@@ -161,6 +212,13 @@ impl RunArgs {
             format,
         }
     }
+}
+
+/// Whether `path` is something that cannot be replaced or read back.
+pub(crate) fn is_stream(path: &Path) -> bool {
+    // `/dev/stdout` may stand for a file.
+    let device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    device || path == Path::new("-") || std::fs::metadata(path).is_ok_and(|found| !found.is_file())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -53,9 +53,13 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
 fn help(error: &JobError) -> Option<&'static str> {
     Some(match error {
         JobError::NoInput(_) => "for the files in a folder, write 'folder/*'",
+        JobError::InputChanged(_) => {
+            "put it back, start again on a new state, or accept the change by a run with --catch-up"
+        }
         JobError::OutputIsInput(_) => "write the output where the query's pattern does not reach",
         JobError::ForeignOutput(_) => "move it away, or pass another --output; nothing was changed",
         JobError::OtherJob(_) => "pass another --state, or remove it and its output to start again",
+        JobError::StateInUse(_) => "pass --standby to wait, and take over when its owner dies",
         JobError::Final(_) => {
             "for input that grows, run with --catch-up or --follow on a new state"
         }

@@ -3,6 +3,7 @@
 mod args;
 mod explain;
 mod failure;
+mod inspect;
 mod progress;
 mod run;
 
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
         Command::Explain(args) => explain::explain(&args).map(|()| Exit::Done),
+        Command::Inspect(args) => inspect::inspect(&args).map(|()| Exit::Done),
     };
     ExitCode::from(outcome.unwrap_or_else(failure::report) as u8)
 }

@@ -1,4 +1,5 @@
-//! What a running job shows on stderr. The bar appears only on a terminal.
+//! What a running job shows on stderr. The bar appears only on a terminal; a log gets a line
+//! when a live job has been waiting for a while.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,10 @@ use crate::failure::tell;
 /// A job that is done sooner than this shows no bar.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// How long a live job waits for one thing before a log says so, and how often at most.
+const LOG_PATIENCE: Duration = Duration::from_secs(1);
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+
 const WITH_BAR: &str = "{bar:24} {bytes}/{total_bytes}, {bytes_per_sec}\n{wide_msg}";
 const WITHOUT_BAR: &str = "{bytes}, {bytes_per_sec}\n{wide_msg}";
 
@@ -24,7 +29,28 @@ pub(crate) fn bar() -> ProgressBar {
 /// Shows a job's events on and above `bar`.
 pub(crate) fn observer(bar: ProgressBar, query: Query) -> impl FnMut(Event<'_>) + Send {
     let (started, mut template) = (Instant::now(), "");
+    let (mut waiting, mut log_at) = (None, Some(started));
+    let mut logged: Option<Instant> = None;
     move |event| match event {
+        Event::Status(status) if status.progress.phase == Phase::CaughtUp && !bar.is_hidden() => {
+            bar.suspend(|| tell(&describe(status, query.zone())));
+        }
+        Event::Status(status)
+            if bar.is_hidden() && matches!(status.progress.phase, Phase::Waiting(_)) =>
+        {
+            let now = status.next_end.map(|end| (end, status.progress.holder.clone()));
+            if std::mem::replace(&mut waiting, now.clone()) != now {
+                log_at = Some(
+                    logged
+                        .map_or(started, |at| at + LOG_INTERVAL)
+                        .max(Instant::now() + LOG_PATIENCE),
+                );
+            }
+            if now.is_some() && log_at.take_if(|at| *at <= Instant::now()).is_some() {
+                tell(&format!("status: {}", describe(status, query.zone())));
+                logged = Some(Instant::now());
+            }
+        }
         Event::Status(status) if !bar.is_hidden() && started.elapsed() > PATIENCE => {
             let total =
                 status.progress.bytes_total.filter(|_| status.progress.phase == Phase::Reading);
@@ -69,5 +95,7 @@ fn describe(status: &Status<'_>, zone: &TimeZone) -> String {
             None => format!("all files are idle: waiting for a row at {needed}"),
         }
     }));
+    parts
+        .extend(progress.pending.as_ref().map(|file| format!("the last row of {file} is pending")));
     parts.join(" · ")
 }

@@ -1,5 +1,6 @@
 //! `tidemill run`: puts a job together from the arguments.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -9,14 +10,14 @@ use anyhow::{Context, bail};
 use indicatif::{HumanCount, ProgressBar};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tidemill_pipeline::commit::State;
+use tidemill_pipeline::commit::{Location, State};
 use tidemill_pipeline::job::{Control, End, Outcome, Tally};
 use tidemill_pipeline::query::Format;
-use tidemill_pipeline::sink::{GrowingFile, ReplacedFile, Sink, Stream};
-use tidemill_pipeline::source::{FileSource, Timing};
+use tidemill_pipeline::sink::{GrowingFile, Output, ReplacedFile, Sink, Stream};
+use tidemill_pipeline::source::{FileSource, Mode};
 use tidemill_pipeline::{Job, JobError, Query};
 
-use crate::args::RunArgs;
+use crate::args::{RunArgs, is_stream};
 use crate::failure::{Exit, Usage, tell};
 use crate::progress;
 
@@ -24,73 +25,135 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<Exit> {
     let options = args.query_options(io::stdout().is_terminal());
     let format = options.format;
     let query = args.query.compile(options)?;
-    let timing = Timing { disorder: args.disorder, ..Timing::default() };
-    let state = args.state.clone();
+    let (timing, location) = (args.timing(&query), args.state(&query)?);
+    let folder = location.as_ref().and_then(Location::folder).map(Path::to_owned);
     let rejects =
-        args.rejects.clone().or(state.as_ref().map(|folder| folder.join("rejects.jsonl")));
-    check(args, &query, format)?;
+        args.rejects.clone().or(folder.as_ref().map(|folder| folder.join("rejects.jsonl")));
+    check(args, &query, format, timing.mode, location.is_some())?;
+    let state_files = location.as_ref().map(Location::files).unwrap_or_default();
+    let mut written: Vec<PathBuf> = args.output.iter().chain(&rejects).cloned().collect();
+    let stdin = (query.pattern() == "-").then(|| PathBuf::from("/dev/stdin"));
+    check_distinct(written.iter().chain(&state_files).chain(&stdin).chain(&args.query.file))?;
+    written.extend(args.output.is_none().then(|| PathBuf::from("/dev/stdout")));
 
     let control = stop_on_signals()?;
+    let state = match location.map(|location| own(&location, args.standby, &control)).transpose()? {
+        Some(None) => return Ok(Exit::Done),
+        state => state.flatten(),
+    };
     let bar = progress::bar();
-    let opened = state.as_ref().map(State::open).transpose()?;
-    let sink = |path: Option<&Path>| sink(path, opened.is_some(), &bar);
-    let stdout = args.output.is_none().then(|| PathBuf::from("/dev/stdout"));
-    let own = [&args.output, &rejects, &state, &stdout].into_iter().flatten().cloned();
-    let mut job =
-        Job::new(query.source(timing).excluding(own), query.output(sink(args.output.as_deref())?));
+    let sink = |path: Option<&Path>| sink(path, state.is_some(), timing.mode, &bar);
+    let mut job = Job::new(
+        query.source(timing).excluding(written).ignoring(state_files),
+        query.output(sink(args.output.as_deref())?),
+    );
     if let Some(path) = &rejects {
-        job = job.rejects(tidemill_pipeline::sink::Output {
-            sink: sink(Some(path))?,
-            header: Vec::new(),
-        });
+        job = job.rejects(Output { sink: sink(Some(path))?, header: Vec::new() });
     }
-    if let Some(state) = opened {
+    let durable = state.is_some();
+    if let Some(state) = state {
         job = job.state(state, query.clone());
     }
     if let Some(workers) = args.workers {
         job = job.workers(workers);
     }
-    let logic = query.clone();
-    let outcome = job
-        .control(control)
-        .observer(progress::observer(bar.clone(), query.clone()))
-        .run(move || logic.logic());
+    let (logic, observer) = (query.clone(), progress::observer(bar.clone(), query.clone()));
+    let outcome = job.control(control).observer(observer).run(move || logic.logic());
     bar.finish_and_clear();
-    match outcome {
-        Ok(outcome) => summarize(outcome, args, rejects.as_deref()),
-        Err(JobError::MissingName(name)) => Err(query.blame(&name).into()),
-        Err(error) => Err(error.into()),
-    }
+    let tally = match outcome {
+        Err(JobError::MissingName(name)) => return Err(query.blame(&name).into()),
+        Err(error) => return Err(error.into()),
+        Ok(Outcome { end: End::Interrupted, .. }) => {
+            bail!(
+                "stopped before the end of the input{}",
+                if durable { "; the same command resumes" } else { "" }
+            )
+        }
+        Ok(Outcome { end: End::AlreadyFinished, .. }) => {
+            tell("note: this job had already finished, so nothing was written");
+            return Ok(Exit::Done);
+        }
+        // A run to the end answers for the runs that crashed before it; a live one for itself.
+        Ok(outcome) if timing.mode == Mode::ToEnd => outcome.total,
+        Ok(outcome) => outcome.this_run,
+    };
+    summarize(tally, rejects.as_deref());
+    Ok(if tally.set_aside > 0 && args.rejects.is_none() { Exit::RowsSetAside } else { Exit::Done })
 }
 
-fn check(args: &RunArgs, query: &Query, format: Format) -> anyhow::Result<()> {
-    let absolute =
-        |path: &Option<PathBuf>| path.as_ref().and_then(|path| std::path::absolute(path).ok());
-    let conflict = if args.state.is_some() && FileSource::is_pipe(query.pattern()) {
-        "a pipe cannot be read again, so it cannot have a --state"
-    } else if args.state.is_some() && args.output.is_some() && format == Format::Table {
+fn check(
+    args: &RunArgs,
+    query: &Query,
+    format: Format,
+    mode: Mode,
+    durable: bool,
+) -> anyhow::Result<()> {
+    let extension = args.output.as_ref().and_then(|path| path.extension()?.to_str());
+    let conflict = if (durable || mode == Mode::CatchUp) && FileSource::is_pipe(query.pattern()) {
+        "a pipe cannot be read again, so it can have neither --state nor --catch-up"
+    } else if !durable && (mode == Mode::CatchUp || args.standby) {
+        "--catch-up and --standby need a state: pass --state"
+    } else if mode != Mode::ToEnd && query.is_grouped() && query.window().is_none() {
+        "groups without windows never close on live input: use tumble(…)"
+    } else if durable && args.output.is_some() && format == Format::Table {
         "a table cannot be resumed in a file: pass --format jsonl or csv"
-    } else if args.output.is_some() && absolute(&args.output) == absolute(&args.rejects) {
-        "--output and --rejects must be different files"
+    } else if args.format.is_none()
+        && matches!(extension, Some("tsv" | "gz" | "zst" | "parquet" | "xlsx"))
+    {
+        "results are written as plain jsonl or csv: change the extension, or pass --format"
     } else {
         return Ok(());
     };
     Err(Usage(conflict.to_owned()).into())
 }
 
-fn sink(path: Option<&Path>, durable: bool, bar: &ProgressBar) -> anyhow::Result<Box<dyn Sink>> {
-    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
-        return Ok(Box::new(Stream::new("stdout", AboveBar(bar.clone()))));
-    };
-    // Devices and pipes cannot be replaced or read back, and `/dev/stdout` may stand for a file.
-    let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    Ok(if is_stream || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        let name = path.display().to_string();
-        Box::new(Stream::new(&name, File::options().append(true).open(path).context(name.clone())?))
-    } else if durable {
-        Box::new(GrowingFile::new(path)?)
-    } else {
-        Box::new(ReplacedFile::new(path)?)
+/// Refuses to use one file for two things, however each spells its path.
+fn check_distinct<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
+    let mut seen = HashMap::new();
+    for path in paths
+        .filter(|path| fs::metadata(path).map_or(*path != Path::new("-"), |found| found.is_file()))
+    {
+        // As much of the path as exists is resolved.
+        let path = std::path::absolute(path)?;
+        let real = path
+            .ancestors()
+            .find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
+        if let Some(other) = seen.insert(real, path.clone()) {
+            bail!(Usage(format!("{} and {} are the same file", other.display(), path.display())));
+        }
+    }
+    Ok(())
+}
+
+/// Takes the state. `None` if the job was stopped while it stood by.
+fn own(location: &Location, standby: bool, control: &Control) -> Result<Option<State>, JobError> {
+    match State::open(location) {
+        Err(JobError::StateInUse(_)) if standby => {
+            tell(&format!("note: {location} is in use; standing by"));
+            Ok(State::stand_by(location, control)?.inspect(|_| tell("note: taking over")))
+        }
+        state => state.map(Some),
+    }
+}
+
+fn sink(
+    path: Option<&Path>,
+    durable: bool,
+    mode: Mode,
+    bar: &ProgressBar,
+) -> anyhow::Result<Box<dyn Sink>> {
+    Ok(match path.filter(|path| *path != Path::new("-")) {
+        None => Box::new(Stream::new("stdout", AboveBar(bar.clone()))),
+        Some(path) if is_stream(path) => {
+            let name = path.display().to_string();
+            Box::new(Stream::new(
+                &name,
+                File::options().append(true).open(path).context(name.clone())?,
+            ))
+        }
+        Some(path) if durable => Box::new(GrowingFile::new(path)?),
+        Some(path) if mode == Mode::Follow => Box::new(ReplacedFile::new(path)?.live()),
+        Some(path) => Box::new(ReplacedFile::new(path)?),
     })
 }
 
@@ -123,18 +186,7 @@ fn stop_on_signals() -> io::Result<Control> {
     Ok(control)
 }
 
-fn summarize(outcome: Outcome, args: &RunArgs, rejects: Option<&Path>) -> anyhow::Result<Exit> {
-    let tally = match outcome.end {
-        End::AlreadyFinished => {
-            tell("note: this job had already finished");
-            return Ok(Exit::Done);
-        }
-        End::Stopped if args.state.is_some() => {
-            bail!("stopped before the end of the input; the same command resumes")
-        }
-        End::Stopped => bail!("stopped before the end of the input"),
-        End::Finished | End::CaughtUp => outcome.total,
-    };
+fn summarize(tally: Tally, rejects: Option<&Path>) {
     let Tally { counted, filtered, set_aside } = tally;
     if set_aside > 0 || io::stderr().is_terminal() {
         let [read, counted, filtered, aside] =
@@ -148,5 +200,4 @@ fn summarize(outcome: Outcome, args: &RunArgs, rejects: Option<&Path>) -> anyhow
             "{read} rows: {counted} counted, {filtered} filtered out, {aside} set aside{kept}"
         ));
     }
-    Ok(if set_aside > 0 && args.rejects.is_none() { Exit::RowsSetAside } else { Exit::Done })
 }

@@ -7,7 +7,7 @@ use std::io::Write;
 use tidemill_core::saw::Sum;
 use tidemill_core::value::Fault;
 use tidemill_core::{Datum, Finish, Saw};
-use tidemill_pipeline::commit::State;
+use tidemill_pipeline::commit::{Location, State};
 use tidemill_pipeline::format::{Chunk, ReadOptions};
 use tidemill_pipeline::job::{Fold, Notes};
 use tidemill_pipeline::sink::GrowingFile;
@@ -83,9 +83,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, pattern, output, state] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("give a glob, an output file and a state folder".into());
     };
+    let state = Location::parse(state)?;
     let source = FileSource::new(pattern, Vec::new(), ReadOptions::default(), Timing::default());
-    let job = Job::new(source.excluding([output.into(), state.into()]), GrowingFile::new(output)?);
-    let outcome = job.state(State::open(state)?, "bytes per host and minute").run(|| Traffic)?;
+    let job = Job::new(
+        source.ignoring(state.files()).excluding([output.into()]),
+        GrowingFile::new(output)?,
+    );
+    let outcome = job.state(State::open(&state)?, "bytes per host and minute").run(|| Traffic)?;
     println!("{:?}", outcome.total);
     Ok(())
 }

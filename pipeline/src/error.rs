@@ -24,6 +24,9 @@ pub enum JobError {
     /// The input ends, and there is none.
     #[error("no file matches {0:?}")]
     NoInput(String),
+    /// The input ends, and is no longer what the job began to read.
+    #[error("{0}")]
+    InputChanged(String),
     /// A row has several readings.
     #[error("{0}")]
     Ambiguous(Reject),

@@ -84,13 +84,14 @@ impl Source for Rows {
     fn progress(&mut self) -> Progress {
         let phase = if self.end() < self.rows.len() { Phase::Reading } else { Phase::Ended };
         let watermark = self.rows[..self.end()].last().map_or(i64::MIN, |row| row.0 - WINDOW);
-        let (live, changed, holder, bytes_read, bytes_total, notices) = Default::default();
+        let (live, changed, pending, holder, bytes_read, bytes_total, notices) = Default::default();
         Progress {
             phase,
             live,
             watermark,
             lag: Duration::ZERO,
             holder,
+            pending,
             bytes_read,
             bytes_total,
             changed,

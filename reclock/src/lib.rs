@@ -5,6 +5,9 @@
 //! never moves back. **A record at position `s` gets the first target time whose antichain has
 //! passed `s`**, and keeps it through any crash or race.
 //!
+//! [`ReclockOperator`] mints bindings, and [`Remap`] answers from them. In a dataflow, a [`Ticker`]
+//! mints on a schedule and a [`Bridge`] reclocks a stream: the example `partitions` shows both.
+//!
 //! ```
 //! use tidemill_core::journal::MemoryJournal;
 //! use tidemill_reclock::{ReclockOperator, RemapHandle};
@@ -18,15 +21,19 @@
 //! # Ok::<(), tidemill_reclock::ReclockError>(())
 //! ```
 
+mod bridge;
 mod error;
 mod frontier;
 mod handle;
 mod minter;
 mod partitioned;
 mod remap;
+mod ticker;
 
+pub use bridge::Bridge;
 pub use error::ReclockError;
 pub use handle::{RemapHandle, UpperMismatch};
 pub use minter::{Minted, ReclockOperator};
 pub use partitioned::Partitioned;
 pub use remap::{ReclockBatch, Remap, Target};
+pub use ticker::{Bindings, Health, Ticker};

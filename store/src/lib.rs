@@ -1,4 +1,5 @@
-//! [`Journal`](tidemill_core::Journal)s on real storage.
+//! [`Journal`](tidemill_core::Journal)s on real storage: an SQLite file or, with the feature
+//! `postgres`, a PostgreSQL database.
 //!
 //! Everything stored carries a checksum that is checked on every read, so damage is an error that
 //! names its place, never a shorter or an emptier log.
@@ -15,7 +16,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "postgres")]
+mod postgres;
 mod seal;
 mod sqlite;
 
+#[cfg(feature = "postgres")]
+pub use self::postgres::{PostgresConfig, PostgresJournal, PostgresLease, PostgresLeaseholder};
 pub use sqlite::SqliteJournal;

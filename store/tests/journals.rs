@@ -55,3 +55,81 @@ fn sqlite() {
     let folder = tempfile::tempdir().unwrap();
     suite(|name| SqliteJournal::open(folder.path().join("journals"), name).unwrap());
 }
+
+#[cfg(feature = "postgres")]
+mod postgres {
+    use std::sync::mpsc;
+
+    use tidemill_store::{PostgresConfig, PostgresJournal, PostgresLease};
+
+    use super::*;
+
+    fn config(parameters: &str) -> PostgresConfig {
+        let url = std::env::var("TIDEMILL_TEST_POSTGRES").expect("run this under .ci/postgres");
+        let authority = std::env::var("TIDEMILL_TEST_POSTGRES_CA").unwrap();
+        format!("{url}?{}", parameters.replace("CA", &authority)).parse().unwrap()
+    }
+
+    /// Runs `statement` as another client.
+    fn meddle(statement: &str) {
+        let url = std::env::var("TIDEMILL_TEST_POSTGRES").unwrap();
+        ::postgres::Client::connect(&url, ::postgres::NoTls)
+            .unwrap()
+            .batch_execute(statement)
+            .unwrap();
+    }
+
+    #[test]
+    #[ignore = "needs PostgreSQL"]
+    fn passes_the_suite_over_tls() {
+        let config = config("sslmode=verify-full&sslrootcert=CA");
+        suite(|name| PostgresJournal::open(&config.with_journal(name)).unwrap());
+    }
+
+    #[test]
+    #[ignore = "needs PostgreSQL"]
+    fn a_server_that_cannot_prove_itself_is_refused() {
+        let error = PostgresJournal::open(&config("sslmode=verify-full")).err().unwrap();
+        assert!(error.cause.contains("certificate"), "{error}");
+        let _encrypted =
+            PostgresJournal::open(&config("sslmode=require&application_name=sealed")).unwrap();
+        meddle(
+            "DO $$ BEGIN ASSERT (SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+             WHERE application_name = 'sealed'); END $$",
+        );
+    }
+
+    #[test]
+    #[ignore = "needs PostgreSQL"]
+    fn a_lost_connection_is_opened_again_and_a_changed_entry_is_damage() {
+        let mut journal =
+            PostgresJournal::open(&config("journal=meddled&application_name=meddled")).unwrap();
+        assert_eq!(journal.compare_and_append(0, &[b"a", b"b"]), Ok(Appended::Done));
+        meddle(
+            "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'meddled'",
+        );
+        assert_eq!(journal.read(0, 9).unwrap().entries, [b"a", b"b"]);
+        for change in ["UPDATE tidemill1_entries SET bytes = 'c'", "DELETE FROM tidemill1_entries"]
+        {
+            meddle(&format!("{change} WHERE name = 'meddled' AND number = 1"));
+            assert!(journal.read(0, 9).unwrap_err().damaged);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs PostgreSQL"]
+    fn a_silent_holder_loses_its_lease_and_learns_of_it() {
+        let config = config("journal=leased&lease=1");
+        let (mut silent, mut rival) = (PostgresLease::new(&config), PostgresLease::new(&config));
+        assert_eq!([silent.try_take(), rival.try_take()], [Ok(true), Ok(false)]);
+        while !rival.try_take().unwrap() {
+            thread::yield_now();
+        }
+        let kept = rival.keep(|| panic!("a holder that renews keeps its lease")).unwrap();
+        let (tell, told) = mpsc::channel();
+        let _woken = silent.keep(move || tell.send(()).unwrap()).unwrap();
+        told.recv().unwrap();
+        drop(kept);
+        assert_eq!(PostgresLease::new(&config).try_take(), Ok(true));
+    }
+}

@@ -2,7 +2,9 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,7 +25,10 @@ pub(crate) fn cargo() -> Command {
 
 /// Builds the `tidemill` binary as `cargo install` would.
 pub(crate) fn binary() -> Result<PathBuf> {
-    succeed(cargo().args(["build", "--release", "--package", "tidemill"]))?;
+    static BUILT: AtomicBool = AtomicBool::new(false);
+    if !BUILT.swap(true, Ordering::Relaxed) {
+        succeed(cargo().args(["build", "--release", "--package", "tidemill"]))?;
+    }
     Ok(target()?.join("release/tidemill"))
 }
 
@@ -31,5 +36,24 @@ pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
     let status = command.status().with_context(|| format!("cannot start {program:?}"))?;
     ensure!(status.success(), "{program:?} ended with {status}");
+    Ok(())
+}
+
+/// A process that is killed when it is dropped.
+pub(crate) struct Background(pub(crate) Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds()? {
+        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::park_timeout(Duration::from_millis(1));
+    }
     Ok(())
 }

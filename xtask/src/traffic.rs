@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 const FILES: u64 = 4;
 /// 2026-01-01T00:00:00Z.
-const START_MS: u64 = 1_767_225_600_000;
+pub(crate) const START_MS: u64 = 1_767_225_600_000;
 const SPAN_MS: u64 = 3 * 3600 * 1000;
 const DISORDER_MS: u64 = 2000;
 

@@ -231,3 +231,27 @@ fn thousands_of_files_need_few_handles() {
         );
     }
 }
+
+#[test]
+fn a_header_is_told_from_titles_and_from_data() {
+    let counted = |text: &str, what: &str| {
+        Sandbox::with("a.csv", text).run(&format!("SELECT count({what}) AS n FROM 'a.csv'"), "")
+    };
+    for text in [
+        "Report,,\nk,v,w\na,1,1\nb,2,1",
+        "Report, January\nk,v,w\na,1,1\nb,2,1",
+        "name\nann\nSmith; J",
+    ] {
+        assert_eq!(counted(text, "*").ok(), "{\"n\":2}\n", "{text}");
+    }
+    counted("id,kind\n1,cpu\n2,mem\n3,cpu", "mem").ends(2, "no row has");
+    counted("k,kind\na,cpu\nb,mem\nc,cpu", "mem").ends(2, "no row has");
+    counted("a;b\n1.234;x\n1,5;y", "a").ends(1, "could be thousands");
+}
+
+#[test]
+fn rejects_are_kept_when_every_row_is_one() {
+    let sandbox = Sandbox::with("a.csv", "t\nsoon\nlater\n");
+    sandbox.run(&counts("a.csv"), "--rejects rejects").ends(1, "every row");
+    assert_eq!(rejects(&sandbox).len(), 2);
+}

@@ -1,7 +1,11 @@
 //! Drives the real binary on real files.
 
+mod files;
 mod input;
+mod live;
+mod logrotate;
 mod output;
 mod queries;
 mod recovery;
 mod sandbox;
+mod standby;

@@ -107,3 +107,40 @@ fn an_interrupted_run_leaves_the_old_output() {
     assert_eq!(sandbox.read("out.jsonl"), "precious");
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 2);
 }
+
+#[test]
+fn one_file_is_never_used_for_two_things() {
+    let sandbox = Sandbox::with("a.jsonl", json_rows([1]));
+    fs::create_dir(sandbox.path("d")).unwrap();
+    for options in [
+        "--output o --rejects d/../o",
+        "--output s/rejects.jsonl --state s",
+        "--output s/journal.sqlite --state ./s",
+    ] {
+        sandbox.run(&counts("a.jsonl"), options).ends(2, "are the same file");
+    }
+    sandbox
+        .shell("\"$@\" < a.jsonl", &counts("-"), "--output a.jsonl")
+        .ends(2, "are the same file");
+    assert_eq!(sandbox.run(&counts("*"), "--state .").ok().lines().count(), 1);
+}
+
+#[test]
+fn the_draft_of_a_killed_run_is_removed_by_the_next() {
+    let sandbox = Sandbox::new();
+    let files = || {
+        fs::read_dir(sandbox.path(""))
+            .unwrap()
+            .flatten()
+            .filter(|file| file.metadata().is_ok_and(|m| m.len() > 0))
+            .count()
+    };
+    let job = sandbox.start("SELECT t FROM '-'", "--output out.jsonl");
+    job.0.stdin.as_ref().unwrap().write_all(json_rows(0..99_000).as_bytes()).unwrap();
+    wait_until("it has a draft", || files() == 1);
+    sandbox.run("SELECT t FROM '-'", "--output other.jsonl").ok();
+    assert_eq!(files(), 1);
+    drop(job);
+    sandbox.run("SELECT t FROM '-'", "--output out.jsonl").ok();
+    assert_eq!(files(), 0);
+}

@@ -196,3 +196,21 @@ fn explain_says_where_each_part_runs() {
     assert!(explain(&[]).contains(steps), "{}", explain(&[]));
     assert!(explain(&["--dot"]).contains("n2 [label=\"filter (s < 500)\"];\n  n1 -> n2;"));
 }
+
+#[test]
+fn text_compares_as_the_number_or_the_time_that_it_is() {
+    let rows = "a,b\n1.0,1\n2026-01-01T10:00:00+02:00,2026-01-01 08:00\nNA,2\nx,x\n2026/1/9,2026/1/10\n007,7\n";
+    let sandbox = Sandbox::with("a.csv", rows);
+    let sql =
+        "SELECT a = b AS eq, a < b AS lt, a IN ('7', '2026-01-01 08:00:00') AS listed FROM 'a.csv'";
+    let expected = "eq,lt,listed\ntrue,false,false\ntrue,false,true\n,,false\ntrue,false,false\nfalse,true,false\ntrue,false,false\n";
+    assert_eq!(sandbox.run(sql, "--format csv").ok(), expected);
+
+    sandbox.write(
+        "b.csv",
+        "t,d\n2026-01-01T00:00:00Z,12/31/2015\n2026-01-01T00:00:00.5Z,01/02/2016\n",
+    );
+    let sql = "SELECT min(t) AS a, max(t) AS b, max(d) AS c, count(*) FILTER (WHERE d >= '01/01/2016') AS n FROM 'b.csv'";
+    let expected = "a,b,c,n\n2026-01-01T00:00:00Z,2026-01-01T00:00:00.5Z,01/02/2016,1\n";
+    assert_eq!(sandbox.run(sql, "--format csv --time-format %m/%d/%Y").ok(), expected);
+}

@@ -180,3 +180,56 @@ fn a_second_instance_is_refused_and_a_killed_one_leaves_no_lock() {
     drop(first);
     assert_eq!(parse_counts(&sandbox.run(&counts("a.jsonl"), "--state state").ok()).len(), 40_000);
 }
+
+#[test]
+fn input_that_ends_must_be_the_same_at_a_resume() {
+    let sandbox = traffic();
+    sandbox.run(QUERY, &options("calm")).ok();
+    interrupt(&sandbox, "job");
+    let original = sandbox.read("in-a.jsonl");
+    fs::remove_file(sandbox.path("in-a.jsonl")).unwrap();
+    sandbox.run(QUERY, &options("job")).ends(1, "in-a.jsonl is gone, with at least");
+    sandbox.write("in-a.jsonl", original.replacen("--", "-", 1));
+    sandbox.run(QUERY, &options("job")).ends(1, "in-a.jsonl has changed since it was read");
+    sandbox.write("in-a.jsonl", original);
+    sandbox.run(QUERY, &options("job")).ok();
+    assert!(results(&sandbox, "job") == results(&sandbox, "calm"));
+}
+
+#[test]
+fn a_final_close_is_completed_whatever_happens_to_the_input() {
+    let sandbox = Sandbox::with("a.jsonl", json_rows((0..60_000).map(|n| n * 10)));
+    let mut job = sandbox.start(&counts("a.jsonl*"), "--state state");
+    std::io::Read::read_exact(job.0.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    drop(job);
+    sandbox.append("a.jsonl", json_rows([5]));
+    let rest = sandbox.run(&counts("a.jsonl*"), "--state state").ends(1, "cannot take more input");
+    assert_eq!(parse_counts(&rest).len(), 60_000);
+
+    // Neither a touch nor an archive is growth.
+    sandbox.run(&counts("a.jsonl*"), "--state other").ok();
+    sandbox.write("a.jsonl", sandbox.read("a.jsonl"));
+    sandbox.run(&counts("a.jsonl*"), "--state other").ends(0, "already finished");
+    sandbox.write("a.jsonl.gz", gzip(sandbox.read("a.jsonl")));
+    fs::remove_file(sandbox.path("a.jsonl")).unwrap();
+    sandbox.run(&counts("a.jsonl*"), "--state other").ends(0, "already finished");
+}
+
+#[test]
+fn many_short_runs_keep_the_state_small() {
+    let sandbox = Sandbox::new();
+    let rows = |run: u32| {
+        (0..4000)
+            .filter(|k| run == 0 || k % 10 == run % 10)
+            .map(|k| format!("{{\"t\":1,\"k\":{k},\"v\":{run}}}\n"))
+            .collect::<String>()
+    };
+    let sizes: Vec<u64> = (0..60)
+        .map(|run| {
+            sandbox.append("in-a.jsonl", rows(run));
+            sandbox.run(QUERY, "--catch-up --output out.csv").ok();
+            fs::metadata(sandbox.path("out.csv.state/journal.sqlite")).unwrap().len()
+        })
+        .collect();
+    assert!(sizes[59] < 4 * sizes[0], "{sizes:?}");
+}

@@ -182,3 +182,64 @@ impl Drop for Running {
         let _ = self.0.wait();
     }
 }
+
+/// Live jobs that run [`counts`] into `out.jsonl`, with its default state.
+impl Sandbox {
+    pub(crate) fn follow(&self, pattern: &str, options: &str) -> Running {
+        self.start(&counts(pattern), &format!("--follow --output out.jsonl {options}"))
+    }
+
+    /// Runs with `--catch-up`, and with no window ever closing unless `options` say so.
+    pub(crate) fn catch_up(&self, pattern: &str, options: &str) -> Ran {
+        let lateness = if options.contains("--lateness") { "" } else { "--lateness 1000d" };
+        self.run(&counts(pattern), &format!("--catch-up --output out.jsonl {lateness} {options}"))
+    }
+
+    /// Runs to the end, and gives all results.
+    #[track_caller]
+    pub(crate) fn finish(&self, pattern: &str) -> Vec<(i64, u64)> {
+        self.run(&counts(pattern), "--output out.jsonl --state out.jsonl.state").ok();
+        self.results()
+    }
+
+    pub(crate) fn results(&self) -> Vec<(i64, u64)> {
+        parse_counts(&self.read("out.jsonl"))
+    }
+
+    /// `tidemill inspect`.
+    pub(crate) fn inspect(&self, args: &[&str]) -> Ran {
+        Command::new(BINARY)
+            .current_dir(self.path(""))
+            .arg("inspect")
+            .args(args)
+            .output()
+            .unwrap()
+            .into()
+    }
+
+    /// What `inspect --json` says, or null before the first commit.
+    pub(crate) fn state(&self) -> serde_json::Value {
+        self.inspect(&["out.jsonl.state", "--json"]).stdout.parse().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_rows(&self, counted: u64) {
+        wait_until(&format!("{counted} rows are committed"), || {
+            self.state()["rows"]["counted"].as_u64() >= Some(counted)
+        });
+        assert_eq!(self.state()["rows"]["counted"], counted);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_results(&self, expected: &[(i64, u64)]) {
+        wait_until(&format!("the output is {expected:?}"), || {
+            self.results().len() >= expected.len()
+        });
+        assert_eq!(self.results(), expected);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_message(&self, message: &str) {
+        wait_until(&format!("it says {message:?}"), || self.read("stderr").contains(message));
+    }
+}

@@ -88,7 +88,9 @@ impl Committer {
         loop {
             let patience = if self.unconfirmed { QUIET } else { Duration::MAX };
             match ticks.recv_timeout(patience) {
-                Ok(Finished(tick, decision, closed)) => self.tick(tick, decision, closed)?,
+                Ok(Finished(tick, decision, closed)) => {
+                    self.tick(tick, decision, closed).map_err(|error| self.explain(error))?
+                }
                 Err(RecvTimeoutError::Timeout) => self.confirm()?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
@@ -97,7 +99,8 @@ impl Committer {
 
     /// Ends a run. Only if it is `complete` do the outputs exist for sure, and replace old ones.
     pub(crate) fn finish(&mut self, complete: bool) -> Result<(), JobError> {
-        if complete && self.active {
+        let closed = self.minter.as_ref().is_some_and(|minter| minter.remap().upper().is_empty());
+        if complete && !closed {
             let header = |index: usize| match &self.outputs[index] {
                 Some(output) if self.written[index].len == 0 => output.header.clone(),
                 _ => Vec::new(),
@@ -121,13 +124,26 @@ impl Committer {
     }
 
     /// Undoes a first run that turned out to be the wrong job before it wrote any result, so that
-    /// the right one can use the same state.
-    pub(crate) fn abandon(&mut self) -> Result<(), JobError> {
-        if !(self.first_run && self.active && self.written[0].len == 0) {
+    /// the right one can use the same state. Without a state, it can `show_rejects`.
+    pub(crate) fn abandon(&mut self, show_rejects: bool) -> Result<(), JobError> {
+        if self.minter.is_none() && show_rejects {
+            return self.outputs[1].iter_mut().try_for_each(|rejects| rejects.sink.finish());
+        } else if !(self.first_run && self.active && self.written[0].len == 0) {
             return Ok(());
         }
         self.with_minter(|minter| minter.handle_mut().journal_mut().abandon())?;
         self.outputs[1].iter_mut().try_for_each(|rejects| rejects.sink.discard())
+    }
+
+    /// An output that has grown by itself is usually the work of whoever took over.
+    fn explain(&mut self, error: JobError) -> JobError {
+        match error {
+            JobError::ForeignOutput(_) => self
+                .with_minter(|minter| minter.handle_mut().journal_mut().write(&[]))
+                .err()
+                .unwrap_or(error),
+            _ => error,
+        }
     }
 
     fn tick(
@@ -210,19 +226,27 @@ impl Committer {
             })?;
             self.unconfirmed = false;
         }
-        for ((output, written), bytes) in self.outputs.iter_mut().zip(&mut self.written).zip(&bytes)
-        {
-            if let Some(output) =
-                output.as_mut().filter(|_| !bytes.is_empty() || (create && written.len == 0))
-            {
+        let mut displaced: [Vec<u8>; OUTPUTS] = Default::default();
+        for (index, bytes) in bytes.iter().enumerate() {
+            let (Some(output), written) = (&mut self.outputs[index], &mut self.written[index])
+            else {
+                continue;
+            };
+            if bytes.is_empty() && !(create && written.len == 0) {
+                continue;
+            }
+            // A commit takes long enough for the file to be truncated meanwhile.
+            if output.sink.continues(written, 0)? {
                 output.sink.write_at(written.len, bytes)?;
                 written.advance(bytes);
+            } else {
+                displaced[index].clone_from(bytes);
             }
         }
         self.unconfirmed |= any;
         [self.buffer, _] = bytes;
         self.buffer.clear();
-        Ok(())
+        if displaced.iter().all(Vec::is_empty) { Ok(()) } else { self.commit(displaced, None) }
     }
 
     /// Records that all output is written, so that a restart writes none of it again.

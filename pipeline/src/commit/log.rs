@@ -25,7 +25,7 @@ pub(super) struct Ledger {
     pub(super) standing: Standing,
     pub(super) written: [Written; OUTPUTS],
     /// For each shard with state, the first entry that holds some.
-    oldest_piece: BTreeMap<u8, u64>,
+    pub(super) oldest_piece: BTreeMap<u8, u64>,
     /// Where the append of the last commit that needs no earlier one starts.
     pub(super) last_whole: u64,
     pub(super) end: u64,
@@ -163,7 +163,8 @@ impl Log {
         Ok(self.state.journal.trim(self.ledger.end - 1)?)
     }
 
-    fn write(&mut self, records: &[Vec<u8>]) -> Result<(), JobError> {
+    /// Appends `records`, unless another has appended since this log did.
+    pub(super) fn write(&mut self, records: &[Vec<u8>]) -> Result<(), JobError> {
         let entries: Vec<&[u8]> = records.iter().map(Vec::as_slice).collect();
         if self.state.journal.compare_and_append(self.ledger.end, &entries)? != Appended::Done {
             return Err(JobError::Fenced(self.state.journal.location()));

@@ -15,4 +15,4 @@ pub(crate) use committer::Committer;
 pub use operator::{CommitTicks, Decision, Finished};
 pub use record::Standing;
 pub use recover::{Recovered, Restored};
-pub use state::State;
+pub use state::{Location, State};

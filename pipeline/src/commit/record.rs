@@ -29,6 +29,8 @@ pub(super) enum Record<'a> {
     Commit(Box<Commit>),
     /// Nothing before this counts.
     Abandoned,
+    /// A new owner has taken over. It only moves the journal's end.
+    Claimed,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,18 +10,44 @@ use super::Standing;
 use super::log::Ledger;
 use super::record::{Commit, OUTPUTS, Record};
 use crate::source::{Position, Saved};
-use crate::window::{self, SHARDS};
+use crate::time::EventTime;
+use crate::window::{self, Groups, SHARDS, SawColumn};
 use crate::{JobError, Tick};
 
 const PAGE_BYTES: usize = 4 << 20;
 
 /// The open windows of the last commit, for their owners to take.
 #[derive(Debug)]
-pub struct Restored(Vec<Mutex<Vec<u8>>>);
+pub struct Restored {
+    shards: Vec<Mutex<Vec<u8>>>,
+    oldest_piece: BTreeMap<u8, u64>,
+}
 
 impl Restored {
+    /// The end of each window and its number of groups, given a column of their kind of saws.
+    pub fn count_groups(
+        &self,
+        saws: impl SawColumn,
+    ) -> Result<BTreeMap<EventTime, usize>, JobError> {
+        let (mut groups, mut counts) = (Groups::new(saws), BTreeMap::new());
+        for shard in &self.shards {
+            for entry in window::entries(&shard.lock()).flatten() {
+                groups.merge(entry.end, entry.groups)?;
+            }
+            (0..groups.len())
+                .for_each(|slot| *counts.entry(groups.group(slot).0).or_default() += 1);
+            groups.clear();
+        }
+        Ok(counts)
+    }
+
     pub(crate) fn take(&self, shard: u8) -> Vec<u8> {
-        std::mem::take(&mut self.0[usize::from(shard)].lock())
+        std::mem::take(&mut self.shards[usize::from(shard)].lock())
+    }
+
+    /// The number of the oldest entry that `shard` keeps from being trimmed.
+    pub(crate) fn oldest_piece(&self, shard: u8) -> u64 {
+        self.oldest_piece.get(&shard).copied().unwrap_or(u64::MAX)
     }
 }
 
@@ -78,7 +104,10 @@ impl Recovered {
             .compare_and_append(0, &bindings.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         let mut handle = RemapHandle::new(journal.clone());
         handle.read().map_err(|error| JournalError::damaged(&location, error))?;
-        let windows = Restored(shards.into_iter().map(Mutex::new).collect());
+        let windows = Restored {
+            shards: shards.into_iter().map(Mutex::new).collect(),
+            oldest_piece: ledger.oldest_piece.clone(),
+        };
         Ok(Recovered { remap: handle.remap().clone(), windows, ledger, bindings: journal, pending })
     }
 
@@ -148,6 +177,7 @@ impl Scan {
                     .ok_or("there is no such output")?
                     .extend(bytes);
             }
+            Record::Claimed => self.settled_end = number + 1,
             Record::Abandoned => {
                 *self = Scan { settled_end: number + 1, ..Scan::new(self.ledger.end) }
             }

@@ -155,32 +155,43 @@ impl Table {
         Ok(())
     }
 
-    /// Beside semicolons, `1,5` is how a spreadsheet saves 1.5. In a row that has such a cell,
-    /// `1.200` may then be how it saves 1200.
+    /// Beside semicolons, `1,5` is how a spreadsheet saves 1.5. Near such a cell, `1.200` may be how
+    /// it saves 1200, unless its column has points that cannot be that.
     pub(super) fn read_decimal_commas(&self, sheet: &mut Sheet<'_>) {
         if self.delimiter != b';' {
             return;
         }
-        let has_commas = |record: &[u8]| {
-            let mut cells = framing::cells(record, b';').flatten();
-            cells.any(|cell| split_number(&record[cell.text], b',').is_some())
-        };
+        let has_commas = std::cell::LazyCell::new(|| {
+            let records = sheet.records.iter().map(|record| &sheet.buffer[record.clone()]);
+            let mut cells = records.flat_map(|record| {
+                framing::cells(record, b';').flatten().map(|cell| &record[cell.text])
+            });
+            cells.any(|cell| split_number(cell, b',').is_some())
+        });
         for column in &mut sheet.columns {
-            for (row, record) in sheet.records.iter().enumerate() {
+            let (mut doubtful, mut has_points) = (Vec::new(), false);
+            for row in 0..column.len() {
                 let Scalar::Text(text) = column.get(row) else { continue };
-                if split_number(text, b',').is_some() {
-                    let text = String::from_utf8_lossy(text).replace(',', ".");
-                    column.cells_mut()[row] = column.store(Scalar::Text(text.as_bytes()));
-                } else if matches!(split_number(text, b'.'), Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3)
-                    && has_commas(&sheet.buffer[record.clone()])
-                {
-                    let why = format!(
-                        "{} beside decimal commas could be thousands: save the file without thousands separators",
-                        quoted(text)
-                    );
-                    column.cells_mut()[row] =
-                        column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
+                match split_number(text, b'.') {
+                    Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3 => {
+                        doubtful.push(row)
+                    }
+                    Some(_) => has_points = true,
+                    None if split_number(text, b',').is_some() => {
+                        let text = String::from_utf8_lossy(text).replace(',', ".");
+                        column.cells_mut()[row] = column.store(Scalar::Text(text.as_bytes()));
+                    }
+                    None => {}
                 }
+            }
+            for row in doubtful.into_iter().filter(|_| !has_points && *has_commas) {
+                let Scalar::Text(text) = column.get(row) else { continue };
+                let why = format!(
+                    "{} beside decimal commas could be thousands: save the file without thousands separators",
+                    quoted(text)
+                );
+                column.cells_mut()[row] =
+                    column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
             }
         }
     }

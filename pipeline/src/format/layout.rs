@@ -7,6 +7,8 @@ use encoding_rs::Encoding;
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
+use tidemill_core::Number;
+
 use super::{Field, framing};
 
 /// How many records may stand above a header.
@@ -148,31 +150,75 @@ impl Head {
     }
 }
 
-/// The first row that holds all of `fields`, or else the most of them, and where it ends.
+/// A row near the top of a file, as one delimiter would cut it.
+struct Row {
+    names: Vec<String>,
+    /// How many of the wanted fields it names.
+    held: usize,
+    end: usize,
+}
+
+impl Row {
+    fn filled(&self) -> usize {
+        self.names.iter().filter(|name| !name.is_empty()).count()
+    }
+
+    /// Whether this is a row of data that happens to spell one name, given the rows above it.
+    fn is_data(&self, above: &[Row]) -> bool {
+        let full =
+            |row: &&Row| row.names.len() == self.names.len() && row.filled() == row.names.len();
+        let has_number = self.names.iter().any(|cell| Number::parse(cell.as_bytes()).is_some());
+        self.held == 1
+            && self.names.len() > 1
+            && above.iter().filter(full).count() > usize::from(!has_number)
+    }
+}
+
+/// The first row that holds all of `fields`, or else the most of them, and where it ends. With no
+/// name to go by, it is the first that is as wide as most rows are, and mostly filled.
 fn header(text: &[u8], all: bool, delimiters: &[u8], fields: &[Field]) -> Option<(Layout, usize)> {
-    let mut candidates = Vec::new();
-    let mut looked_enough = all;
+    let (mut best, mut looked_enough, mut limit) = (None::<(_, Layout, usize)>, all, usize::MAX);
     for &delimiter in delimiters {
         let wide = Layout::Delimited { delimiter, names: vec![String::new(); 4096] };
-        let mut end = 0;
-        for row in 0..=TITLE_ROWS_MAX {
-            // A row without its line feed has no rows below it.
-            let Some(len) = framing::record_len(&text[end..], &wide, all) else { break };
+        let (mut rows, mut end) = (Vec::<Row>::new(), 0);
+        while end < limit
+            && let Some(len) = framing::record_len(&text[end..], &wide, all)
+        {
             let record = &text[end..end + len];
+            end += len;
             let cells = framing::cells(record, delimiter).map_while(Result::ok);
             let names: Vec<String> = cells.map(|cell| cell.unescaped(record)).collect();
             let held = fields.iter().filter(|field| field.column_in(&names).is_some()).count();
-            end += len;
-            looked_enough |= held == fields.len() || row == TITLE_ROWS_MAX;
-            // With no name to go by, a title is told from the header by its single cell.
-            let rank = (held, held == 0 && names.len() > 1 && row < 10, Reverse(end), names.len());
-            let settled = held == fields.len() && (held > 0 || names.len() > 1 || row == 10);
-            candidates.push((rank, Layout::Delimited { delimiter, names }, end));
-            if settled {
+            let mut row = Row { names, held, end };
+            row.held *= usize::from(!row.is_data(&rows));
+            if row.held == fields.len().max(1) {
+                (limit, looked_enough) = (end, true);
+            }
+            rows.extend((row.filled() > 0).then_some(row));
+            if rows.len() > TITLE_ROWS_MAX {
+                looked_enough = true;
                 break;
             }
         }
+        let as_wide =
+            |row: &Row| rows.iter().filter(|other| other.names.len() == row.names.len()).count();
+        for row in &rows {
+            let usual = row.held == 0 && as_wide(row) * 2 > rows.len();
+            let rank = (
+                row.held,
+                usual && row.names.len() > 1,
+                usual && row.filled() * 2 > row.names.len(),
+                Reverse(row.end),
+                row.names.len(),
+            );
+            if best.as_ref().is_none_or(|(best, ..)| rank > *best) {
+                best = Some((
+                    rank,
+                    Layout::Delimited { delimiter, names: row.names.clone() },
+                    row.end,
+                ));
+            }
+        }
     }
-    let best = candidates.into_iter().rev().max_by_key(|&(rank, ..)| rank);
     best.filter(|_| looked_enough).map(|(_, layout, end)| (layout, end))
 }

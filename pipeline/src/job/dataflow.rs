@@ -40,7 +40,7 @@ pub(super) fn run<S: Source, F: Fold<<S::Feed as Feed>::Chunk>>(
     logic: impl Fn() -> F,
     restored: Option<&Restored>,
     control: &Control,
-) -> Result<Option<Outcome>, JobError> {
+) -> Result<Option<Result<Outcome, JobError>>, JobError> {
     let (mut orders, mut verdicts, mut decisions) = (Handle::new(), Handle::new(), Handle::new());
     let (leader, committer) =
         lead.map(|lead| ((lead.leader, lead.first_tick), lead.committer)).unzip();

@@ -46,26 +46,35 @@ pub(super) struct Run {
     tally: Tally,
     ticks: u64,
     reading: bool,
+    /// Whether it was this run that found the end of the input.
+    ended: bool,
     /// The end of the oldest open window.
     next_end: Option<EventTime>,
     warned: bool,
+    /// Why no window may close. The tick that found it out still hands on its rejects, unless
+    /// it has results too.
+    refusal: Option<JobError>,
 }
 
 impl<S: Source> Leader<S> {
     pub(super) fn next(&mut self) -> Result<Step, JobError> {
         let Standing { watermark, closed, bytes_max, .. } = self.standing;
         let tick = Step::Tick(Order { watermark, keep_rejects: self.keep_rejects });
-        if watermark == EventTime::MAX && self.run.ticks == 0 {
-            let grown = self.source.admit(TICK_BYTES_MIN)?;
-            if grown || matches!(self.progress().phase, Phase::Waiting(_)) {
-                return Err(JobError::Final(self.state.clone().unwrap_or_default()));
-            }
-        }
         self.run.reading = false;
-        if closed == EventTime::MAX {
-            return Ok(Step::End(End::Finished));
+        if self.run.refusal.is_some() {
+            return Ok(Step::End(End::Interrupted));
+        } else if closed == EventTime::MAX {
+            return Ok(Step::End(if self.run.ticks == 0 {
+                End::AlreadyFinished
+            } else {
+                End::Finished
+            }));
         } else if self.control.is_ending() {
-            return Ok(Step::End(End::Stopped));
+            return Ok(Step::End(if self.progress().live {
+                End::Stopped
+            } else {
+                End::Interrupted
+            }));
         } else if closed < watermark {
             return Ok(tick);
         }
@@ -75,10 +84,12 @@ impl<S: Source> Leader<S> {
         }
         let progress = self.progress();
         let closes = self.run.next_end.is_some_and(|end| end <= self.watermark(&progress));
+        if closes || progress.changed {
+            return Ok(tick);
+        }
         self.show(&progress, self.watermark(&progress));
         Ok(match progress.phase {
             Phase::Ended => tick,
-            _ if closes || progress.changed => tick,
             Phase::Reading => Step::Wait(Duration::ZERO),
             Phase::Waiting(patience) => Step::Wait(patience),
             Phase::CaughtUp => Step::End(End::CaughtUp),
@@ -118,7 +129,10 @@ impl<S: Source> Leader<S> {
             rows.extend_from_slice(&notes.rows);
             rejects.extend_from_slice(&notes.rejects.unwrap_or_default());
         }
-        self.audit(&progress)?;
+        self.run.refusal = self.audit(&progress).err();
+        if self.run.refusal.is_some() && !rows.is_empty() {
+            self.run.refusal.take().map_or(Ok(()), Err)?;
+        }
         let passed = rows.len() + rejects.len();
         if self.run.reading {
             let bytes = self.standing.bytes_max.max(TICK_BYTES_MIN);
@@ -127,6 +141,7 @@ impl<S: Source> Leader<S> {
         }
 
         let watermark = self.watermark(&progress);
+        self.run.ended |= watermark == EventTime::MAX && self.standing.watermark < watermark;
         let limits = offers.iter().filter(|offer| offer.more).filter_map(|offer| offer.ends.last());
         let through = limits.fold(watermark, |through, &limit| through.min(limit));
         (self.standing.watermark, self.standing.closed) = (watermark, through);
@@ -135,7 +150,9 @@ impl<S: Source> Leader<S> {
             later.or(offer.more.then(|| through.saturating_add(1)))
         };
         self.run.next_end = offers.iter().filter_map(next_end).min();
-        self.show(&progress, watermark);
+        if progress.phase != Phase::CaughtUp {
+            self.show(&progress, watermark);
+        }
 
         let logged = offers.iter().map(|offer| offer.bytes).sum::<u64>() + passed as u64;
         let credit = if watermark == EventTime::MAX {
@@ -152,13 +169,18 @@ impl<S: Source> Leader<S> {
         Ok((Verdict { through, credit }, decision))
     }
 
-    pub(super) fn outcome(&self, end: End) -> Outcome {
-        let repeated = end == End::Finished && self.run.ticks == 0;
-        Outcome {
-            end: if repeated { End::AlreadyFinished } else { end },
-            this_run: self.run.tally,
-            total: self.standing.tally,
+    /// An error here comes after the last commit, and takes nothing from it.
+    pub(super) fn outcome(&mut self, end: End) -> Result<Outcome, JobError> {
+        self.run.refusal.take().map_or(Ok(()), Err)?;
+        let finished = matches!(end, End::Finished | End::AlreadyFinished);
+        if finished
+            && !self.run.ended
+            && (self.source.admit(TICK_BYTES_MIN)?
+                || matches!(self.progress().phase, Phase::Waiting(_)))
+        {
+            return Err(JobError::Final(self.state.clone().unwrap_or_default()));
         }
+        Ok(Outcome { end, this_run: self.run.tally, total: self.standing.tally })
     }
 
     fn progress(&mut self) -> Progress {
@@ -177,6 +199,7 @@ impl<S: Source> Leader<S> {
 
     fn watermark(&self, progress: &Progress) -> EventTime {
         match progress.phase {
+            _ if self.run.refusal.is_some() => self.standing.watermark,
             Phase::Ended => EventTime::MAX,
             // The name may be a mistake, which must not reach the output.
             Phase::Reading if self.missing_name().is_some() => self.standing.watermark,

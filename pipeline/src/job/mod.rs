@@ -109,8 +109,10 @@ pub enum End {
     AlreadyFinished,
     /// All that is there was read. Open windows are in the state.
     CaughtUp,
-    /// It was asked to stop.
+    /// It was asked to stop on live input.
     Stopped,
+    /// It was asked to stop before the end of input that ends.
+    Interrupted,
 }
 
 /// A job that is ready to run.
@@ -182,7 +184,7 @@ impl<S: Source> Job<S> {
         let (mut standing, mut first_tick, mut restored, mut location) =
             (Standing::default(), 0, None, None);
         if let Some((mut state, meaning)) = state {
-            let recovered = state.recover()?;
+            let recovered = state.recover(&control)?;
             if recovered.meaning().is_some_and(|recorded| !meaning.matches(recorded)) {
                 return Err(JobError::OtherJob(state.location()));
             }
@@ -231,20 +233,17 @@ impl<S: Source> Job<S> {
         control.guard(|| committer.serve(&{ finished }));
         drop(guards);
 
-        if let Some(failure) = control.take_failure() {
-            if matches!(
-                failure,
-                JobError::MissingName(_) | JobError::Ambiguous(_) | JobError::AllSetAside(_)
-            ) {
-                committer.abandon()?;
-            }
-            return Err(failure);
+        let outcome = control.take_failure().map(Err).or(outcome.lock().take());
+        let outcome =
+            outcome.unwrap_or(Err(JobError::Failed("the job had already failed".to_owned())));
+        match &outcome {
+            Ok(outcome) => committer.finish(outcome.end != End::Interrupted)?,
+            Err(JobError::Final(_)) => committer.finish(true)?,
+            Err(JobError::MissingName(_) | JobError::Ambiguous(_)) => committer.abandon(false)?,
+            Err(JobError::AllSetAside(_)) => committer.abandon(true)?,
+            Err(_) => {}
         }
-        let outcome = outcome
-            .lock()
-            .ok_or_else(|| JobError::Failed("the job had already failed".to_owned()))?;
-        committer.finish(outcome.end != End::Stopped)?;
-        Ok(outcome)
+        outcome
     }
 }
 

@@ -233,21 +233,24 @@ impl Binder {
         right: &ast::Expr,
     ) -> Bound {
         let (mut a, mut b) = (self.bind(left)?, self.bind(right)?);
-        // Times in different zones or spellings do not sort as their text does.
-        let is_date = |expr: &Expr, other: &Expr| {
-            let Expr::Literal(Value::Text(text)) = expr else { return false };
-            other.kind() == Kind::Any
-                && Number::parse(text.as_bytes()).is_none()
-                && self.times.text(text.as_bytes()).is_ok()
-        };
+        let is_date = |expr: &Expr, other: &Expr| other.kind() == Kind::Any && self.is_date(expr);
+        // So that a time written as a number compares too.
         if comparison.is_ordering() && (is_date(&a, &b) || is_date(&b, &a)) {
             (a, b) = (self.convert(Kind::Time, a, left)?, self.convert(Kind::Time, b, right)?);
         }
         let kind = wanted([&a, &b]);
-        Ok(Expr::call(
-            Op::Compare(comparison),
-            [self.convert(kind, a, left)?, self.convert(kind, b, right)?],
-        ))
+        let (a, b) = (self.convert(kind, a, left)?, self.convert(kind, b, right)?);
+        Ok(self.compare(comparison, a, b))
+    }
+
+    fn compare(&self, comparison: Comparison, a: Expr, b: Expr) -> Expr {
+        let is_text = |expr: &Expr| expr.kind() == Kind::Text && !self.is_date(expr);
+        let verbatim = !comparison.is_ordering() && (is_text(&a) || is_text(&b));
+        Expr::call(Op::Compare { comparison, verbatim }, [a, b])
+    }
+
+    fn is_date(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Literal(Value::Text(text)) if self.times.dated(text.as_bytes()).is_some())
     }
 
     fn membership(&mut self, needle: &ast::Expr, list: &[ast::Expr]) -> Bound {
@@ -261,9 +264,11 @@ impl Binder {
         let (mut constants, mut tests) = (Vec::new(), Vec::new());
         for item in items {
             match item {
-                Expr::Literal(constant) if constant != Value::Null => constants.push(constant),
+                Expr::Literal(ref constant) if *constant != Value::Null && !self.is_date(&item) => {
+                    constants.push(constant.clone())
+                }
                 other => tests.push(within_size(
-                    Expr::call(Op::Compare(Comparison::Equal), [needle_expr.clone(), other]),
+                    self.compare(Comparison::Equal, needle_expr.clone(), other),
                     needle,
                 )?),
             }
@@ -309,6 +314,9 @@ impl Binder {
                     refuse(&format!("{text:?}"), "a time").help("write it as '2026-01-31 23:59:00'")
                 })?;
                 Expr::Literal(Value::Timestamp(time))
+            }
+            (Kind::Number | Kind::Time, Expr::Call(Op::Unranked, mut args)) => {
+                self.convert(kind, args.remove(0), place)?
             }
             // Converted on the way in, a bad value costs its row and not its window.
             (

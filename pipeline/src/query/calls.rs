@@ -98,6 +98,8 @@ impl Binder {
             (Aggregate::Sum | Aggregate::Avg, Some(arg)) => self.bind_as(Kind::Number, arg)?,
             (Aggregate::Min | Aggregate::Max, Some(arg)) => numerals(self.bind(arg)?),
         };
+        let ranked =
+            matches!(aggregate, Aggregate::Min | Aggregate::Max) && value.kind() == Kind::Any;
         if let Some(filter) = &call.filter {
             value = Expr::call(
                 Op::Case,
@@ -108,7 +110,12 @@ impl Binder {
         if value.has_aggregate() {
             return Err(QueryError::new(call.span(), "aggregates cannot nest"));
         }
-        Ok(Expr::call(Op::Aggregate(aggregate), [value]))
+        let call = |value| Expr::call(Op::Aggregate(aggregate), [value]);
+        Ok(if ranked {
+            Expr::call(Op::Unranked, [call(Expr::call(Op::Ranked, [value]))])
+        } else {
+            call(value)
+        })
     }
 
     pub(super) fn cast(&mut self, value: Expr, to: &DataType, place: &ast::Expr) -> Bound {

@@ -36,6 +36,9 @@ pub(super) struct Evaluator<'a> {
 /// How many results are remembered. Looking among more would cost more than it saves.
 const KNOWN_MAX: usize = 64;
 
+/// The length of the prefix of [`Op::Ranked`]. It is stored with the state of `min` and `max`.
+const RANK_BYTES: usize = 10;
+
 impl<'a> Evaluator<'a> {
     pub(super) fn new(batch: &'a Batch, chunk: Option<&'a Chunk>, tools: &'a mut Tools) -> Self {
         Evaluator { batch, chunk, tools, known: Vec::new() }
@@ -158,7 +161,28 @@ impl<'a> Evaluator<'a> {
                 };
                 map_after(input, quick, |_, _| Cell::Null)
             }
-            Op::Compare(comparison) => compare(*comparison, input, &inputs[1]),
+            Op::Compare { comparison, verbatim } => {
+                compare(*comparison, (!verbatim).then_some(times), input, &inputs[1])
+            }
+            Op::Ranked | Op::Unranked if !has_text(input) => return input.clone(),
+            Op::Ranked => {
+                let (mut common, mut ranked) = (times.common(), Vec::new());
+                map(input, |value, out| {
+                    let Scalar::Text(text) = value else { return out.store(value) };
+                    let time = common(text).or_else(|| times.dated(text)).unwrap_or(i64::MAX);
+                    // Seven bits at a time keeps it UTF-8.
+                    let rank = (0..RANK_BYTES)
+                        .rev()
+                        .map(|digit| ((time ^ i64::MIN) as u64 >> (7 * digit)) as u8 & 0x7f);
+                    ranked.clear();
+                    ranked.extend(rank.chain(text.iter().copied()));
+                    out.store(Scalar::Text(&ranked))
+                })
+            }
+            Op::Unranked => map(input, |value, out| match value {
+                Scalar::Text(ranked) => out.store(Scalar::Text(&ranked[RANK_BYTES..])),
+                _ => out.store(value),
+            }),
             Op::In(sorted) => map(input, |value, _| Cell::Bool(is_among(value, sorted))),
             Op::Like(pattern) => {
                 map(input, |value, _| Cell::Bool(pattern.0.is_match(&plain.text(value))))
@@ -271,8 +295,12 @@ fn pair(
     }
 }
 
+fn has_text(column: &Column) -> bool {
+    column.cells().iter().any(|cell| matches!(cell, Cell::Text(_)))
+}
+
 fn numerals(input: &Arc<Column>) -> Arc<Column> {
-    if !input.cells().iter().any(|cell| matches!(cell, Cell::Text(_))) {
+    if !has_text(input) {
         return input.clone();
     }
     let texts = input.buffers();
@@ -287,10 +315,14 @@ fn numerals(input: &Arc<Column>) -> Arc<Column> {
 }
 
 #[inline(never)]
-fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
+fn compare(
+    comparison: Comparison,
+    times: Option<&TimeReader>,
+    left: &Column,
+    right: &Column,
+) -> Column {
     let general = |a: Scalar<'_>, b: Scalar<'_>, _: &mut Column| {
-        scalar::compare(a, b, comparison.is_ordering())
-            .map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
+        scalar::compare(a, b, times).map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
     };
     let (others, texts) = (right.cells(), [left.buffers(), right.buffers()]);
     let quick = move |row: usize, cell| match (cell, others[row]) {
@@ -301,7 +333,7 @@ fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
             let order = Number::exact(a.into(), s).compare(Number::exact(b.into(), t));
             Some(Cell::Bool(comparison.holds(order)))
         }
-        (Cell::Text(a), Cell::Text(b)) if !comparison.is_ordering() => Some(Cell::Bool(
+        (Cell::Text(a), Cell::Text(b)) if times.is_none() => Some(Cell::Bool(
             (texts[0].bytes(a) == texts[1].bytes(b)) == (comparison == Comparison::Equal),
         )),
         _ => None,
@@ -310,8 +342,7 @@ fn compare(comparison: Comparison, left: &Column, right: &Column) -> Column {
 }
 
 fn is_among(value: Scalar<'_>, sorted: &[Value]) -> bool {
-    let order =
-        |item: &Value| item.as_scalar().and_then(|item| scalar::compare(item, value, false));
+    let order = |item: &Value| item.as_scalar().and_then(|item| scalar::compare(item, value, None));
     let alike = |item: Option<&Value>| {
         item.and_then(Value::as_scalar)
             .is_some_and(|item| std::mem::discriminant(&item) == std::mem::discriminant(&value))

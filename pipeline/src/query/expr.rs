@@ -67,7 +67,14 @@ pub(super) enum Op {
     Filename,
     WindowStart,
     WindowEnd,
-    Compare(Comparison),
+    /// Text is compared as the number or the time that it is, unless this is to be `verbatim`.
+    Compare {
+        comparison: Comparison,
+        verbatim: bool,
+    },
+    /// Puts a prefix on text by which times sort as times, and takes it off again.
+    Ranked,
+    Unranked,
     /// Membership in these constants, which are sorted.
     In(Vec<Value>),
     Like(Pattern),
@@ -190,14 +197,14 @@ impl Expr {
             Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
         };
         match op {
-            Op::Numerals | Op::Unambiguous | Op::Filename => Kind::Any,
+            Op::Numerals | Op::Ranked | Op::Unranked | Op::Unambiguous | Op::Filename => Kind::Any,
             Op::Try | Op::Aggregate(Aggregate::Min | Aggregate::Max) => args[0].kind(),
             Op::Case => common(&mut args.iter().skip(1).step_by(2).chain(args.last())),
             Op::Coalesce => common(&mut args.iter()),
             Op::Timestamp | Op::WindowStart | Op::WindowEnd | Op::Shift(_) => Kind::Time,
             Op::Text | Op::Concat | Op::Function(Function::Lower | Function::Upper) => Kind::Text,
             Op::Number | Op::Arithmetic(_) | Op::Function(_) | Op::Aggregate(_) => Kind::Number,
-            Op::Bool | Op::Compare(_) | Op::In(_) | Op::Like(_) => Kind::Bool,
+            Op::Bool | Op::Compare { .. } | Op::In(_) | Op::Like(_) => Kind::Bool,
             Op::And | Op::Or | Op::Not | Op::IsNull => Kind::Bool,
         }
     }
@@ -226,7 +233,10 @@ impl Expr {
     /// The expression without the conversions that the compiler put around it.
     pub(super) fn unconverted(&self) -> &Expr {
         match self {
-            Expr::Call(Op::Numerals | Op::Number | Op::Unambiguous, args) => args[0].unconverted(),
+            Expr::Call(
+                Op::Numerals | Op::Number | Op::Unambiguous | Op::Ranked | Op::Unranked,
+                args,
+            ) => args[0].unconverted(),
             _ => self,
         }
     }
@@ -253,7 +263,7 @@ impl fmt::Display for Expr {
             Op::WindowStart => "window_start".to_owned(),
             Op::WindowEnd => "window_end".to_owned(),
             Op::Filename => "filename".to_owned(),
-            Op::Compare(comparison) => {
+            Op::Compare { comparison, .. } => {
                 infix(["=", "<>", "<", "<=", ">", ">="][*comparison as usize])
             }
             Op::Arithmetic(arithmetic) => {

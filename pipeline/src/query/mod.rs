@@ -36,7 +36,7 @@ use crate::format::{Field, ReadOptions};
 use crate::job::{Meaning, MissingName};
 use crate::sink::{Output, Sink, TableSink};
 use crate::source::{FileSource, Timing};
-use crate::time::{self, TimeZone, WindowSize};
+use crate::time::{self, TimeReader, TimeZone, WindowSize};
 
 /// The parser's trees are walked recursively, so the deepest query allowed must not depend on how
 /// much stack the caller has.
@@ -89,10 +89,11 @@ impl Query {
             None => TimeZone::UTC,
         };
         options.read.encoding().map_err(wrong)?;
+        let times = TimeReader::new(zone.clone(), options.time_format.clone());
         let compiled = thread::scope(|scope| {
             let compiler = thread::Builder::new()
                 .stack_size(COMPILER_STACK_BYTES)
-                .spawn_scoped(scope, || select::compile(sql, &zone));
+                .spawn_scoped(scope, || select::compile(sql, times));
             compiler
                 .map_err(|error| wrong(error.to_string()))?
                 .join()

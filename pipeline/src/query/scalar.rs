@@ -6,6 +6,7 @@ use tidemill_core::Number;
 use tidemill_core::value::Scalar;
 
 use super::expr::{Arithmetic, Function};
+use crate::time::TimeReader;
 
 /// Whether `text` is one of the ways in which files say "no number".
 pub(super) fn is_null_spelling(text: &[u8]) -> bool {
@@ -30,14 +31,23 @@ pub(super) fn truth(text: &[u8]) -> Option<bool> {
     (yes || among(["false", "f", "no", "n", "0"])).then_some(yes)
 }
 
-/// Compares values of any kinds. `None` if either is null. Two texts are equal only if they are
-/// the same text, but are put in order as numbers if they are numbers.
-pub(super) fn compare(a: Scalar<'_>, b: Scalar<'_>, ordering: bool) -> Option<Ordering> {
+/// Compares values of any kinds. `None` if either is null. Given `times`, two texts that are both
+/// numbers or both times compare as those.
+pub(super) fn compare(
+    a: Scalar<'_>,
+    b: Scalar<'_>,
+    times: Option<&TimeReader>,
+) -> Option<Ordering> {
     use Scalar::{Bool, Null, Number, Text};
     let (a, b) = match (a, b) {
-        (Text(a), Text(b)) if !ordering => return Some(a.cmp(b)),
-        (Text(x), Text(y)) => match (numeral(x), numeral(y)) {
-            (x @ Number(_), y) | (x, y @ Number(_)) => (x, y),
+        (Text(x), Text(y)) => match times.map(|times| (numeral(x), numeral(y), times)) {
+            Some((x @ Number(_), y, _) | (x, y @ Number(_), _)) => (x, y),
+            Some((.., times))
+                if let Some(x) = times.dated(x)
+                    && let Some(y) = times.dated(y) =>
+            {
+                return Some(x.cmp(&y));
+            }
             _ => (a, b),
         },
         (Text(text), Number(_)) => (numeral(text), b),

@@ -16,10 +16,9 @@ const QUERY_BYTES_MAX: usize = 256 << 10;
 const OPERATORS_MAX: usize = 2000;
 
 /// The program, and where each of its fields is first named.
-pub(super) fn compile(sql: &str, zone: &TimeZone) -> Result<(Program, Vec<Span>), QueryError> {
+pub(super) fn compile(sql: &str, times: TimeReader) -> Result<(Program, Vec<Span>), QueryError> {
     let (query, tokens) = parse(sql)?;
     let select = plain_select(&query, &tokens)?;
-    let times = TimeReader::new(zone.clone(), None);
     let mut binder = Binder {
         fields: Vec::new(),
         windowed: false,

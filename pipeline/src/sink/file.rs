@@ -5,10 +5,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 use super::{Sink, Written};
 use crate::JobError;
+
+const DRAFT_PREFIX: &str = ".tidemill-draft-";
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -90,7 +92,25 @@ impl Sink for GrowingFile {
 #[derive(Debug)]
 pub struct ReplacedFile {
     path: PathBuf,
-    draft: Option<NamedTempFile>,
+    file: File,
+    /// The name that the file has until then.
+    draft: Option<TempPath>,
+    live: bool,
+}
+
+/// Removes what runs that were killed have left. A draft in use is locked, or still empty.
+fn remove_dead_drafts(folder: &Path) -> io::Result<()> {
+    let drafts = fs::read_dir(folder)?
+        .flatten()
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()));
+    for draft in drafts
+        .filter(|draft| draft.metadata().is_ok_and(|found| found.is_file() && found.len() > 0))
+    {
+        if File::open(draft.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = fs::remove_file(draft.path());
+        }
+    }
+    Ok(())
 }
 
 impl ReplacedFile {
@@ -102,20 +122,28 @@ impl ReplacedFile {
         let draft = || {
             let mut builder = tempfile::Builder::new();
             builder
-                .prefix(".tidemill-")
+                .prefix(DRAFT_PREFIX)
                 .permissions(old.clone().unwrap_or(Permissions::from_mode(0o666)));
-            fs::metadata(folder_of(&path))?;
+            remove_dead_drafts(folder_of(&path))?;
             let draft = builder.tempfile_in(folder_of(&path))?;
+            // Where files cannot be locked, no other run can take this one for dead either.
+            let _ = draft.as_file().try_lock();
             old.map_or(Ok(()), |old| draft.as_file().set_permissions(old)).map(|()| draft)
         };
-        Ok(ReplacedFile { draft: Some(draft().map_err(JobError::io(path.display()))?), path })
+        let (file, draft) = draft().map_err(JobError::io(path.display()))?.into_parts();
+        Ok(ReplacedFile { path, file, draft: Some(draft), live: false })
+    }
+
+    /// Takes the old file's place at the first write, for a run that may never end.
+    pub fn live(self) -> ReplacedFile {
+        ReplacedFile { live: true, ..self }
     }
 }
 
 impl Sink for ReplacedFile {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), JobError> {
-        let written = self.draft.as_ref().map(|draft| draft.as_file().write_all_at(bytes, offset));
-        written.unwrap_or(Ok(())).map_err(JobError::io(self.path.display()))
+        self.file.write_all_at(bytes, offset).map_err(JobError::io(self.path.display()))?;
+        if self.live { self.finish() } else { Ok(()) }
     }
 
     fn sync(&mut self) -> Result<(), JobError> {
@@ -123,7 +151,7 @@ impl Sink for ReplacedFile {
     }
 
     fn finish(&mut self) -> Result<(), JobError> {
-        let placed = self.draft.take().map(|draft| draft.persist(&self.path).map(drop));
-        placed.unwrap_or(Ok(())).map_err(|failed| JobError::io(self.path.display())(failed.error))
+        let placed = self.draft.take().map_or(Ok(()), |draft| draft.persist(&self.path));
+        placed.map_err(|failed| JobError::io(self.path.display())(failed.error))
     }
 }

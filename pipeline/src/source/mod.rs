@@ -96,6 +96,8 @@ pub struct Progress {
     pub lag: Duration,
     /// The partition that keeps the watermark where it is.
     pub holder: Option<String>,
+    /// A partition whose last row cannot yet be told to be complete.
+    pub pending: Option<String>,
     /// How much of the input has been read.
     pub bytes_read: u64,
     /// How much there is, if that is known.

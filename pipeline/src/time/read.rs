@@ -70,6 +70,15 @@ impl TimeReader {
         if fraction == 0 { epoch(whole) } else { scale_epoch(whole, fraction as i64) }
     }
 
+    /// The time that `text` spells, if it is no number. Most other text is passed over quickly.
+    pub(crate) fn dated(&self, text: &[u8]) -> Option<EventTime> {
+        let likely = (6..=48).contains(&text.len())
+            && text.iter().filter(|byte| byte.is_ascii_digit()).count() >= 4
+            && (text[0].is_ascii_digit() || text.contains(&b':') || self.format.is_some());
+        (likely && Number::parse(text).is_none())
+            .then(|| self.common()(text).or_else(|| self.text(text).ok()))?
+    }
+
     pub(crate) fn is_by_magnitude(&self) -> bool {
         self.format.is_none()
     }
@@ -130,9 +139,7 @@ impl TimeReader {
         let civil = DateTime::from_parts(pieces.date(), pieces.time().unwrap_or_default());
         match pieces.to_numeric_offset() {
             Some(offset) => offset.to_timestamp(civil).ok(),
-            None => {
-                pieces.to_time_zone().ok()?.as_ref().unwrap_or(&self.zone).to_timestamp(civil).ok()
-            }
+            None => local(pieces.to_time_zone().ok()?.as_ref().unwrap_or(&self.zone), civil).ok(),
         }
     }
 
@@ -143,9 +150,14 @@ impl TimeReader {
         } else if parts.offset().is_some() || parts.timestamp().is_some() {
             parts.to_timestamp()
         } else {
-            self.zone.to_timestamp(parts.to_datetime()?)
+            local(&self.zone, parts.to_datetime()?)
         }
     }
+}
+
+/// Of a time that clocks show twice, the later, as in DuckDB.
+fn local(zone: &TimeZone, civil: DateTime) -> Result<Timestamp, jiff::Error> {
+    zone.to_ambiguous_timestamp(civil).later()
 }
 
 /// Reads a whole number of units since 1970, whose size goes by its magnitude.

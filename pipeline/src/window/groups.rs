@@ -124,7 +124,7 @@ impl<S: SawColumn> Groups<S> {
     }
 
     /// Merges in what [`export`](Self::export) wrote for any number of groups of one window.
-    pub(super) fn merge(&mut self, end: EventTime, mut exports: &[u8]) -> Result<(), JobError> {
+    pub(crate) fn merge(&mut self, end: EventTime, mut exports: &[u8]) -> Result<(), JobError> {
         while !exports.is_empty() {
             let slot = self.slot(end, wire::take_bytes(&mut exports)?);
             self.saws().merge(slot, &mut exports)?;

@@ -113,7 +113,7 @@ impl<'scope> Windows<'scope> for StreamVec<'scope, Tick, Partial> {
         let mut shards = Shards::new(scope.index(), scope.peers());
         let mut scratch = Groups::new(aggregation.saws());
         if let Some(restored) = restored {
-            control.attempt(|| shards.restore(|shard| restored.take(shard), &mut scratch));
+            control.attempt(|| shards.restore(restored, &mut scratch));
         }
         let owner = Rc::new(RefCell::new(Owner { aggregation, shards, scratch, awaiting: false }));
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::{self, Entry, SHARDS};
 use super::{Groups, SawColumn};
 use crate::JobError;
+use crate::commit::Restored;
 use crate::time::EventTime;
 
 /// About how much state one worker closes in one tick. A window is never split between ticks.
@@ -74,12 +75,22 @@ impl Shards {
     /// Takes over what was committed for its shards, and logs all that follows.
     pub(super) fn restore<S: SawColumn>(
         &mut self,
-        mut take: impl FnMut(u8) -> Vec<u8>,
+        restored: &Restored,
         scratch: &mut Groups<S>,
     ) -> Result<(), JobError> {
         for shard in self.owned.clone() {
-            self.absorb(take(shard), scratch)?;
+            self.absorb(restored.take(shard), scratch)?;
         }
+        // Many short runs of a job must get as far with merging and rewriting as one long run.
+        self.shard_bytes = [0; SHARDS];
+        for (&end, window) in &mut self.windows {
+            for (&shard, run) in window.shards.iter().zip(&mut window.runs) {
+                run.merge(end, scratch)?;
+                self.shard_bytes[usize::from(shard)] += run.groups.len();
+            }
+            window.bytes = window.runs.iter().map(|run| run.groups.len()).sum();
+        }
+        self.owned.sort_by_key(|&shard| restored.oldest_piece(shard));
         self.unlogged = Some(Vec::new());
         Ok(())
     }
@@ -196,13 +207,19 @@ impl Run {
         scratch: &mut Groups<S>,
     ) -> Result<(), JobError> {
         self.floor = self.floor.max(self.groups.len() - self.layer.1);
-        if self.groups.len() > 3 * self.floor + 128 {
-            scratch.merge(end, &self.groups)?;
-            self.groups.clear();
-            (0..scratch.len()).try_for_each(|slot| scratch.export(slot, &mut self.groups))?;
-            scratch.clear();
-            self.floor = self.groups.len();
-        }
+        if self.groups.len() > 3 * self.floor + 128 { self.merge(end, scratch) } else { Ok(()) }
+    }
+
+    fn merge<S: SawColumn>(
+        &mut self,
+        end: EventTime,
+        scratch: &mut Groups<S>,
+    ) -> Result<(), JobError> {
+        scratch.merge(end, &self.groups)?;
+        self.groups.clear();
+        (0..scratch.len()).try_for_each(|slot| scratch.export(slot, &mut self.groups))?;
+        scratch.clear();
+        (self.floor, self.layer.1) = (self.groups.len(), 0);
         Ok(())
     }
 }

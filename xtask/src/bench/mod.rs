@@ -1,7 +1,9 @@
 //! Benchmarks. Each side runs in turn, the results are checked to be equal, and the medians are
 //! compared. A peer that cannot be installed is reported as missing.
 
+mod follow;
 mod queries;
+mod reclock;
 
 use std::time::Duration;
 
@@ -19,33 +21,54 @@ struct Measured {
     also: Map<String, Value>,
 }
 
-pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
-    let all: Vec<&str> = queries::BENCHMARKS.iter().map(|benchmark| benchmark.name).collect();
-    if let Some(unknown) = names.iter().find(|name| !all.contains(&name.as_str())) {
-        bail!("there is no benchmark {unknown:?}; there are {}", all.join(", "));
+impl Measured {
+    /// For a figure that has a limit to stay under, and no peer.
+    fn against(limit: Duration, ours: Duration, also: Value) -> Measured {
+        Measured {
+            ours,
+            peer: "limit".to_owned(),
+            theirs: Some(limit),
+            also: also.as_object().cloned().unwrap_or_default(),
+        }
     }
-    let bench = queries::Bench::prepare()?;
-    for benchmark in queries::BENCHMARKS
-        .iter()
-        .filter(|b| names.is_empty() || names.iter().any(|name| name == b.name))
+}
+
+type Benchmark = Box<dyn Fn() -> Result<Measured>>;
+
+pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
+    let query = |query: &'static queries::Benchmark| {
+        (query.name, Box::new(|| queries::Bench::prepare()?.measure(query)) as Benchmark)
+    };
+    let mut all: Vec<_> = queries::BENCHMARKS.iter().map(query).collect();
+    all.push(("reclock", Box::new(reclock::measure)));
+    all.push(("latency", Box::new(follow::latency)));
+    all.push(("idle", Box::new(follow::idle)));
+    let known: Vec<&str> = all.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
+    }
+    for (name, measure) in
+        all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name))
     {
-        report(benchmark.name, bench.measure(benchmark)?, as_json);
+        report(name, measure()?, as_json);
     }
     Ok(())
 }
 
 fn report(name: &str, Measured { ours, peer, theirs, mut also }: Measured, as_json: bool) {
-    let (ours, theirs) = (ours.as_secs_f64(), theirs.map(|theirs| theirs.as_secs_f64()));
+    let ratio = theirs.map(|theirs| theirs.div_duration_f64(ours.max(Duration::from_nanos(1))));
     if as_json {
-        let ratio = theirs.map(|theirs| theirs / ours);
-        let line = json!({ "name": name, "peer": peer, "ratio": ratio, "seconds": ours, "peer_seconds": theirs });
+        let (seconds, peer_seconds) =
+            (ours.as_secs_f64(), theirs.map(|theirs| theirs.as_secs_f64()));
+        let line = json!({ "name": name, "peer": peer, "ratio": ratio, "seconds": seconds, "peer_seconds": peer_seconds });
         also.extend(line.as_object().cloned().unwrap_or_default());
         return println!("{}", Value::from(also));
     }
     let beside = theirs
-        .map_or("missing".to_owned(), |theirs| format!("{theirs:.3} s  {:.2}×", theirs / ours));
+        .zip(ratio)
+        .map_or("missing".to_owned(), |(theirs, ratio)| format!("{theirs:.2?}  {ratio:.2}×"));
     let also: String = also.iter().map(|(name, value)| format!("  {name} {value}")).collect();
-    println!("{name:<10} {ours:.3} s  {peer} {beside}{also}");
+    println!("{name:<10} {ours:>9.2?}  {peer} {beside}{also}");
 }
 
 fn median(mut times: Vec<Duration>) -> Option<Duration> {

@@ -1,6 +1,8 @@
 //! Demos. Each runs real processes, says what it does, and checks its own result.
 
 mod crash;
+mod live;
+mod reclock;
 
 use anyhow::Result;
 
@@ -8,12 +10,18 @@ use anyhow::Result;
 pub(crate) enum Demo {
     /// A job is killed midway, resumes, and writes each window once
     Crash,
+    /// Two processes race to mint one remap, and agree on every record's time
+    Reclock,
+    /// A job follows a log through rotations and a crash, and its standby takes over
+    Live,
 }
 
 impl Demo {
     pub(crate) fn run(self) -> Result<()> {
         match self {
             Demo::Crash => crash::run(),
+            Demo::Reclock => reclock::run(),
+            Demo::Live => live::run(),
         }
     }
 }

@@ -25,6 +25,8 @@ type Text = Box<dyn Read + Send>;
 pub(super) struct Content {
     file: Option<Arc<File>>,
     encoding: Option<&'static Encoding>,
+    /// The file's first bytes, to tell whether it is still the one that was opened.
+    start: Vec<u8>,
     /// Present if the text can only be read from its start onwards.
     stream: Option<Mutex<Stream>>,
 }
@@ -46,12 +48,12 @@ pub(super) enum Short {
 
 impl Content {
     pub(super) fn of_file(file: File, encoding: Option<&'static Encoding>) -> io::Result<Content> {
-        let (file, mut magic) = (Arc::new(file), [0; 4]);
-        file.read_at(&mut magic, 0)?;
+        let file = Arc::new(file);
+        let start = start_of(&file)?;
         let plain = encoding.is_none_or(|encoding| encoding == encoding_rs::UTF_8)
-            && ![GZIP, ZSTD, &[0xff, 0xfe], &[0xfe, 0xff]].iter().any(|m| magic.starts_with(m));
+            && ![GZIP, ZSTD, &[0xff, 0xfe], &[0xfe, 0xff]].iter().any(|m| start.starts_with(m));
         let stream = (!plain).then(|| Stream::of(&file, encoding).map(Mutex::new)).transpose()?;
-        Ok(Content { file: Some(file), encoding, stream })
+        Ok(Content { file: Some(file), start, encoding, stream })
     }
 
     /// Reads a pipe on a thread of its own. If it is `live`, reads do not wait for it, and
@@ -81,7 +83,7 @@ impl Content {
         })?;
         let text = Box::new(Pipe { blocks, block: Cursor::default(), live, control });
         let stream = Stream { text, position: 0, kept: Vec::new() };
-        Ok(Content { file: None, encoding, stream: Some(Mutex::new(stream)) })
+        Ok(Content { file: None, start: Vec::new(), encoding, stream: Some(Mutex::new(stream)) })
     }
 
     pub(super) fn file(&self) -> Option<&File> {
@@ -91,6 +93,11 @@ impl Content {
     /// Whether any part can be read at any time, by several threads at once.
     pub(super) fn is_plain(&self) -> bool {
         self.stream.is_none()
+    }
+
+    /// False if the file has been truncated since it was opened, whatever was written after.
+    pub(super) fn is_intact(&self) -> io::Result<bool> {
+        self.file().map_or(Ok(true), |file| Ok(start_of(file)?.starts_with(&self.start)))
     }
 
     /// Fills `buffer` from `offset`, or says why not.
@@ -171,6 +178,17 @@ impl Stream {
         }
         Ok((known + len, short))
     }
+}
+
+fn start_of(file: &File) -> io::Result<Vec<u8>> {
+    let mut start = vec![0; 2048];
+    let len = file.read_at(&mut start, 0)?;
+    start.truncate(len);
+    Ok(start)
+}
+
+pub(super) fn cut_short() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "the archive is cut short")
 }
 
 fn fill(reader: &mut dyn Read, buffer: &mut [u8]) -> io::Result<(usize, Option<Short>)> {

@@ -11,6 +11,7 @@ use super::tracked::Tracked;
 const COMPARED_BYTES: u64 = 4096;
 const STRIDE_BYTES: usize = 256 << 10;
 
+#[derive(Clone, Copy)]
 pub(super) enum Kinship {
     /// It has all that the partition has. If the old file is still there, this is its length.
     Heir(Option<u64>),

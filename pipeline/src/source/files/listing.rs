@@ -34,10 +34,17 @@ impl Stamp {
         }
     }
 
-    /// How long ago the file was last written, by the wall clock.
-    pub(super) fn age(&self) -> Duration {
-        let modified = Duration::new(self.modified.0.max(0) as u64, self.modified.1 as u32);
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(modified)
+    /// How long ago the file was last written, and last written or renamed, by the wall clock.
+    pub(super) fn ages(&self) -> [Duration; 2] {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let age = |(seconds, nanos): (i64, i64)| {
+            now.saturating_sub(Duration::new(seconds.max(0) as u64, nanos as u32))
+        };
+        [self.modified, self.touched].map(age)
+    }
+
+    pub(super) fn is_newer_than(&self, other: &Stamp) -> bool {
+        self.modified > other.modified
     }
 }
 
@@ -64,6 +71,11 @@ impl Spot {
 
     pub(super) fn path(&self) -> &Path {
         Path::new(&self.path)
+    }
+
+    /// A spot that no file will be found to equal.
+    pub(super) fn outdated(self) -> Spot {
+        Spot { stamp: Stamp { touched: (0, 0), ..self.stamp }, ..self }
     }
 
     /// Whatever is at this path now.
@@ -95,8 +107,10 @@ pub(super) fn unrotated(path: &Path) -> PathBuf {
 #[derive(Debug)]
 pub(super) struct Pattern {
     pub(super) text: String,
-    /// Files and folders that the job writes.
+    /// Files that the job writes.
     pub(super) own: Vec<PathBuf>,
+    /// Files that are no input even if they were there before the job.
+    pub(super) ignored: Vec<PathBuf>,
     /// Whether the files are all that there will be.
     pub(super) ends: bool,
 }
@@ -109,7 +123,8 @@ impl Pattern {
         let pattern = if literal { glob::Pattern::escape(&self.text) } else { self.text.clone() };
         let invalid =
             |error| JobError::io(&self.text)(io::Error::new(ErrorKind::InvalidInput, error));
-        let own: Vec<PathBuf> = self.own.iter().filter_map(|path| resolved(path)).collect();
+        let own: Vec<PathBuf> =
+            self.own.iter().chain(&self.ignored).filter_map(|path| resolved(path)).collect();
         let own_inodes: Vec<Inode> = self
             .own
             .iter()
@@ -141,7 +156,7 @@ impl Pattern {
             let real =
                 real.as_ref().map(|real| real.with_file_name(path.file_name().unwrap_or_default()));
             let is_own = real.is_some_and(|real| {
-                own.iter().any(|own| real.starts_with(own) || (!first && unrotated(&real) == *own))
+                own.iter().any(|own| real == *own || (!first && unrotated(&real) == *own))
             });
             if !is_output && !is_own && inodes.insert(spot.stamp.inode) {
                 spots.push(spot);

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::content::Content;
 
 pub(super) const MARK_BYTES: usize = 512;
+/// Each of this many rows has a mark: logs often start with the same few.
+const FIRST_ROWS: usize = 6;
 
 /// The hash of the bytes right before an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ impl Mark {
 pub(super) struct Marks {
     /// The start of the first row, known before anything is read.
     pub(super) first: Mark,
-    /// Ends of rows, each half as far again into the file as the one before.
+    /// Ends of rows: the first few, then each half as far again into the file as the one before.
     spread: Vec<Mark>,
     /// The bytes before the position to resume from.
     pub(super) last: Option<Mark>,
@@ -69,14 +71,23 @@ impl Marks {
 
     /// Takes note of `bytes`, which were just read from `offset`.
     pub(super) fn note(&mut self, offset: u64, bytes: &[u8]) {
-        let start = self.first.start();
         loop {
-            let due = self.spread.last().map_or(start, |mark| mark.end + (mark.end - start) / 2);
-            let from = due.saturating_sub(offset) as usize;
+            let from = self.due(self.spread.len()).saturating_sub(offset) as usize;
             let Some(len) = bytes.get(from..).and_then(|rest| memchr(b'\n', rest)) else { return };
             let end = from + len + 1;
             self.spread.push(Mark::of(&bytes[..end], offset + end as u64));
         }
+    }
+
+    /// The spread mark with this index is at the first line feed from here on.
+    fn due(&self, index: usize) -> u64 {
+        let start = self.first.start();
+        let previous = index.checked_sub(1).map_or(start, |previous| self.spread[previous].end);
+        previous + if index < FIRST_ROWS { 0 } else { (previous - start) / 2 }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Mark> {
+        [&self.first].into_iter().chain(&self.spread).chain(&self.last)
     }
 
     /// The marks of a file that shares the bytes before `end` with this one.
@@ -92,10 +103,21 @@ impl Marks {
     }
 
     pub(super) fn compare(&self, content: &Content) -> io::Result<Agreement> {
-        for mark in [&self.first].into_iter().chain(&self.spread).chain(&self.last) {
+        for (index, mark) in self.all().enumerate() {
             match mark.is_in(content)? {
                 Some(true) => {}
                 Some(false) => return Ok(Agreement::DiffersBy(mark.end)),
+                // It ends before the mark, so it must not have a line feed where the mark had none.
+                None if (1..=self.spread.len()).contains(&index) => {
+                    let due = self.due(index - 1);
+                    let rest =
+                        content.peek(due, mark.end.saturating_sub(due).min(1 << 20) as usize)?.0;
+                    return Ok(if rest.contains(&b'\n') {
+                        Agreement::DiffersBy(mark.end)
+                    } else {
+                        Agreement::Shorter
+                    });
+                }
                 None => return Ok(Agreement::Shorter),
             }
         }

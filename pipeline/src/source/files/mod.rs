@@ -2,10 +2,12 @@
 //!
 //! Each row is read once, whatever happens to its file: identity is by content, not by name.
 
+mod adoption;
 mod content;
 mod kinship;
 mod listing;
 mod marks;
+mod pass;
 mod reader;
 mod roster;
 mod schedule;
@@ -24,14 +26,14 @@ pub use reader::FileFeed;
 pub use tracked::FileState;
 pub use watermark::{Mode, Timing};
 
-use self::content::{Content, Short};
-use self::listing::{Pattern, Spot};
+use self::content::{Content, Short, cut_short};
+use self::listing::{Pattern, Spot, unrotated};
 use self::reader::{BLOCK_BYTES, Reader, Stop, Tickets};
-use self::roster::{Roster, cut_short};
+use self::roster::Roster;
 use self::schedule::Order;
 use self::tracked::{Drained, Opener, Tracked};
 use self::watch::Watch;
-use super::{Checkpoint, Phase, Place, Position, Progress, Saved, Source};
+use super::{Checkpoint, Phase, Place, Progress, Saved, Source};
 use crate::JobError;
 use crate::format::{Field, ReadOptions};
 use crate::job::Control;
@@ -69,8 +71,12 @@ impl FileSource {
         options: ReadOptions,
         timing: Timing,
     ) -> FileSource {
-        let pattern =
-            Pattern { text: pattern.to_owned(), own: Vec::new(), ends: timing.mode == Mode::ToEnd };
+        let pattern = Pattern {
+            text: pattern.to_owned(),
+            own: Vec::new(),
+            ignored: Vec::new(),
+            ends: timing.mode == Mode::ToEnd,
+        };
         let opener = Opener { fields, options, encoding: None };
         let (files, changed, notices, barren) = Default::default();
         FileSource {
@@ -87,9 +93,15 @@ impl FileSource {
         }
     }
 
-    /// Never reads these files or folders, which the job writes.
+    /// Never reads these files, which the job writes, and refuses to start if one is an input.
     pub fn excluding(mut self, paths: impl IntoIterator<Item = PathBuf>) -> FileSource {
         self.roster.pattern.own.extend(paths);
+        self
+    }
+
+    /// Passes over these files, such as those of the job's state.
+    pub fn ignoring(mut self, paths: impl IntoIterator<Item = PathBuf>) -> FileSource {
+        self.roster.pattern.ignored.extend(paths);
         self
     }
 
@@ -141,21 +153,21 @@ impl FileSource {
             tracked.drained = None;
         }
         for tracked in self.roster.files.values_mut().filter(|tracked| tracked.is_unread()) {
-            tracked.seen = Some((Instant::now(), Duration::ZERO));
+            tracked.seen = Some((Instant::now(), Default::default()));
         }
         Ok(())
     }
 
     /// How long until a last row without its line feed counts, if it ever will.
     fn row_ends_in(&self, tracked: &Tracked) -> Option<Duration> {
-        let patience = match self.timing.mode {
-            _ if self.pipe.is_some() => Duration::ZERO,
-            Mode::ToEnd => Duration::ZERO,
-            _ if tracked.rotated => ROTATION_GRACE.min(self.timing.idle),
-            Mode::CatchUp => self.timing.idle,
-            Mode::Follow => return None,
-        };
-        Some(patience.saturating_sub(tracked.quiet(self.looked.0)))
+        let [written, renamed] = tracked.ages(self.looked.0);
+        let path = tracked.home.path();
+        Some(match self.timing.mode {
+            mode if mode == Mode::ToEnd || self.pipe.is_some() => Duration::ZERO,
+            _ if tracked.rotated => ROTATION_GRACE.saturating_sub(renamed),
+            Mode::Follow if unrotated(path) == path => return None,
+            _ => self.timing.idle.saturating_sub(written),
+        })
     }
 
     /// How long until the files should be looked at again, if they should.
@@ -224,7 +236,7 @@ impl Source for FileSource {
             self.watch.start(control);
         }
         for saved in saved.iter().flatten() {
-            self.roster.files.insert(saved.partition, Tracked::restore(saved)?);
+            self.roster.restore(saved)?;
         }
         if self.timing.mode == Mode::ToEnd {
             // What a live run was waiting for has had its chance.
@@ -312,13 +324,14 @@ impl Source for FileSource {
         let present = files.filter(|tracked| tracked.lost.is_none());
         let size =
             |t: &Tracked| t.plain.then_some(t.home.stamp.len).or(t.drained.map(|_| t.scanned()));
-        let pending = |t: &Tracked| if t.is_pending() { " (its last row is pending)" } else { "" };
+        let name = |tracked: &Tracked| tracked.home.name.clone();
         Progress {
             phase,
             live: self.timing.mode != Mode::ToEnd,
             watermark: if self.stale { EventTime::MIN } else { watermark },
             lag: self.timing.lag(),
-            holder: holder.map(|tracked| format!("{}{}", tracked.home.name, pending(tracked))),
+            holder: holder.map(name),
+            pending: present.clone().find(|tracked| tracked.is_pending()).map(name),
             bytes_read: present.clone().map(Tracked::scanned).sum(),
             bytes_total: present.map(size).sum(),
             changed: !self.roster.changed.is_empty(),
@@ -327,11 +340,6 @@ impl Source for FileSource {
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
-        let files = &self.roster.files;
-        let known = files.iter().map(|(&id, tracked)| Position::single(id, tracked.position()));
-        let frontier = known.chain([Position::range(self.roster.next_id().., 0)]).collect();
-        let saved = |id| Ok((id, files.get(&id).map(postcard::to_stdvec).transpose()?));
-        let changes = std::mem::take(&mut self.roster.changed).into_iter().map(saved);
-        Ok(Checkpoint { frontier, changes: changes.collect::<Result<_, JobError>>()? })
+        self.roster.checkpoint()
     }
 }

@@ -121,16 +121,16 @@ impl Reader {
         buffer.resize(BUFFER_BYTES, 0);
         let wanted = self.extent.end.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
         let (len, short) = self.content.read_at(offset, &mut buffer[HEADROOM..][..wanted])?;
-        let mut stop = short
+        let stop = short
             .or((offset + len as u64 >= self.extent.end).then_some(Short::End))
             .map(Stop::Short);
         // Checked after the read, so a truncation before it cannot go unseen.
         let (at, guard) = &self.guard;
-        if self.content.is_plain()
-            && (short.is_some() || self.content.peek(*at, guard.len())?.0 != *guard)
-        {
-            stop = Some(Stop::Replaced);
-        }
+        let intact = match self.content.is_plain() {
+            true => short.is_none() && self.content.peek(*at, guard.len())?.0 == *guard,
+            false => self.content.is_intact()?,
+        };
+        let stop = if intact { stop } else { Some(Stop::Replaced) };
         Ok(Block { len, survey: Survey::of(&buffer[HEADROOM..][..len], &self.layout), stop })
     }
 

@@ -1,361 +1,312 @@
 //! Matches the files that are there with the partitions that are known.
 //!
-//! Files at a first start all count. A later one that starts with the rows of a partition is a
-//! copy, and only what it adds counts.
+//! This follows known files, and lets go of them. [`adoption`](super::adoption) takes in new ones.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Instant;
 
-use super::content::{Content, Short};
-use super::kinship::{Kinship, kinship};
-use super::listing::{Inode, Pattern, Spot, Stamp, unrotated};
-use super::marks::Mark;
-use super::tracked::{Opener, Tracked};
+use super::listing::{Pattern, Spot, Stamp, unrotated};
+use super::pass::Pass;
+use super::tracked::{Drained, Opener, Tracked};
 use crate::JobError;
+use crate::source::{Checkpoint, Position, Saved};
+use crate::time::{self, DAY, EventTime};
 
-/// How many partitions without any file are remembered, in case a copy turns up late.
+/// How many deleted files are remembered, in case a copy turns up late.
 const GHOSTS_MAX: usize = 16;
+/// How long files are remembered whose whole folder is gone, as when a disk is not mounted.
+const AWAY_MICROS_MAX: i64 = 30 * DAY;
 /// How often a folder that is changing is listed again, before it is taken as it is.
 const ATTEMPTS_MAX: usize = 8;
+/// When a partition was lost, during the look that lost it.
+const JUST_NOW: Option<EventTime> = Some(EventTime::MAX);
+/// The barren files are saved as this partition, which has no position.
+pub(super) const BARREN: u64 = u64::MAX;
 
 pub(super) struct Roster {
     pub(super) pattern: Pattern,
     pub(super) opener: Opener,
     pub(super) files: BTreeMap<u64, Tracked>,
+    /// Files that gave no rows, which are left alone until they change.
+    pub(super) barren: Vec<Spot>,
     /// Partitions that changed or were forgotten since the last checkpoint.
     pub(super) changed: BTreeSet<u64>,
     pub(super) notices: Vec<String>,
-    /// Files that gave no rows, which are left alone until they change.
-    pub(super) barren: HashMap<Inode, Stamp>,
-}
-
-/// One pass over the files.
-#[derive(Default)]
-struct Pass {
-    /// Files that belong to a partition.
-    claimed: HashSet<Inode>,
-    /// Files that were copies: of which partition, and how long.
-    copied: HashMap<Inode, (u64, u64)>,
-    folders: HashMap<Option<PathBuf>, HashMap<Inode, Spot>>,
-    /// Partitions that lost their file in this pass.
-    lost: Vec<u64>,
-    /// Whether anything but growth was found.
-    eventful: bool,
-    unsettled: bool,
-}
-
-impl Pass {
-    /// The files beside `spot`. Each folder is listed once.
-    fn neighbours(&mut self, spot: &Spot) -> &HashMap<Inode, Spot> {
-        let list = || spot.neighbours().into_iter().map(|spot| (spot.stamp.inode, spot)).collect();
-        self.folders.entry(spot.path().parent().map(Into::into)).or_insert_with(list)
-    }
-
-    /// The file that `spot` was: by inode, or else by path.
-    fn locate(&mut self, spot: &Spot, listed: &HashMap<Inode, &Spot>) -> Vec<Spot> {
-        let inode = spot.stamp.inode;
-        if let Some(&found) = listed.get(&inode) {
-            return vec![found.clone()];
-        }
-        let in_place = spot.again();
-        let moved = in_place.as_ref().is_none_or(|found| found.stamp.inode != inode);
-        let renamed = moved.then(|| self.neighbours(spot).get(&inode).cloned()).flatten();
-        renamed.into_iter().chain(in_place).collect()
-    }
 }
 
 impl Roster {
+    pub(super) fn restore(&mut self, saved: &Saved) -> Result<(), JobError> {
+        match saved.partition {
+            // A file that could not be read before gets another try, and is reported again.
+            BARREN => {
+                self.barren = postcard::from_bytes::<Vec<Spot>>(&saved.state)?
+                    .into_iter()
+                    .map(Spot::outdated)
+                    .collect()
+            }
+            id => drop(self.files.insert(id, Tracked::restore(saved)?)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
+        let known =
+            self.files.iter().map(|(&id, tracked)| Position::single(id, tracked.position()));
+        let frontier = known.chain([Position::range(self.next_id().., 0)]).collect();
+        let saved = |id| match id {
+            BARREN => Ok((id, Some(postcard::to_stdvec(&self.barren)?))),
+            _ => Ok((id, self.files.get(&id).map(postcard::to_stdvec).transpose()?)),
+        };
+        let changes = std::mem::take(&mut self.changed).into_iter().map(saved);
+        Ok(Checkpoint { frontier, changes: changes.collect::<Result<_, JobError>>()? })
+    }
+
+    pub(super) fn insert(&mut self, mut tracked: Tracked) {
+        let id = self.next_id();
+        tracked.fixed = self.pattern.ends;
+        self.files.insert(id, tracked);
+        self.changed.insert(id);
+    }
+
+    fn next_id(&self) -> u64 {
+        self.files.last_key_value().map_or(0, |(id, _)| id + 1)
+    }
+
     /// Looks at the files. False if they kept changing, so that some may have been missed.
     ///
     /// One that cannot be read is an error at the `first` start and on input that ends.
     pub(super) fn look(&mut self, first: bool) -> Result<bool, JobError> {
-        let (mut lost, mut settled) = (Vec::new(), false);
-        let mut listing = self.pattern.list(first)?;
+        let (mut listing, barren, mut settled) =
+            (self.pattern.list(first)?, self.barren.clone(), false);
         if first && self.pattern.ends && listing.is_empty() {
             return Err(JobError::NoInput(self.pattern.text.clone()));
         }
         for attempt in 0..ATTEMPTS_MAX {
             let pass = self.pass(&listing, first && attempt == 0, self.pattern.ends || first)?;
-            lost.extend(pass.lost);
             // A listing is no snapshot: a file that is being renamed can be missing from it.
-            let before = if pass.eventful {
-                std::mem::replace(&mut listing, self.pattern.list(first)?)
-            } else {
-                settled = true;
-                break;
+            settled = !pass.eventful || {
+                let before = std::mem::replace(&mut listing, self.pattern.list(first)?);
+                let place = |spot: &Spot| (spot.stamp.inode, spot.name.clone());
+                !pass.unsettled && before.iter().map(place).eq(listing.iter().map(place))
             };
-            let place = |spot: &Spot| (spot.stamp.inode, spot.name.clone());
-            settled = !pass.unsettled && before.iter().map(place).eq(listing.iter().map(place));
             if settled {
                 break;
             }
         }
-        self.mourn(&lost);
+        self.changed.extend((self.barren != barren).then_some(BARREN));
+        self.mourn()?;
+        self.forget();
         let now = Instant::now();
-        for tracked in self.files.values_mut() {
-            tracked.seen.get_or_insert_with(|| (now, tracked.home.stamp.age()));
+        for (id, tracked) in &mut self.files {
+            tracked.seen.get_or_insert_with(|| (now, tracked.home.stamp.ages()));
+            self.changed.extend(
+                (std::mem::replace(&mut tracked.fixed, self.pattern.ends) != tracked.fixed)
+                    .then_some(id),
+            );
         }
         Ok(settled)
     }
 
     fn pass(&mut self, listing: &[Spot], first: bool, strict: bool) -> Result<Pass, JobError> {
-        let listed: HashMap<Inode, &Spot> =
-            listing.iter().map(|spot| (spot.stamp.inode, spot)).collect();
-        let mut pass = Pass::default();
+        let mut pass = Pass::over(listing);
         let ids: Vec<u64> = self.files.keys().copied().collect();
         for &id in &ids {
-            let name = self.files[&id].home.name.clone();
-            self.find_home(id, &listed, &mut pass).map_err(JobError::io(name))?;
+            self.find_home(id, &mut pass)
+                .map_err(|cause| JobError::io(&self.files[&id].home.name)(cause))?;
         }
-        ids.iter().for_each(|&id| self.find_copies(id, &listed, &mut pass));
-        self.barren.retain(|inode, stamp| listed.get(inode).is_some_and(|s| s.stamp == *stamp));
-        for spot in listing {
-            if !pass.claimed.contains(&spot.stamp.inode)
-                && !self.barren.contains_key(&spot.stamp.inode)
-            {
-                match self.adopt(spot, first, true, &mut pass) {
-                    Err(cause) if strict => return Err(JobError::io(&spot.name)(cause)),
-                    Err(cause) => {
-                        self.notices.push(format!("{} is not being read: {cause}", spot.name));
-                        self.barren.insert(spot.stamp.inode, spot.stamp);
-                    }
-                    Ok(()) => {}
-                }
+        ids.iter().for_each(|&id| self.find_copies(id, &mut pass));
+        let awoken = self.find_barren(&mut pass);
+        for spot in listing.iter().chain(&awoken) {
+            self.take_in(spot, first, strict, &mut pass)?;
+        }
+        for id in ids {
+            if self.files[&id].lost == JUST_NOW {
+                self.search_beside(id, &mut pass);
             }
         }
-        for id in pass.lost.clone() {
-            self.search_beside(id, &mut pass);
+        // A whole generation can be written and rotated out of the pattern between two looks.
+        for old in std::mem::take(&mut pass.rotated)
+            .iter()
+            .filter(|old| unrotated(old.path()) == old.path())
+        {
+            for spot in
+                pass.strays(old).iter().filter(|stray| stray.stamp.is_newer_than(&old.stamp))
+            {
+                self.take_in(spot, false, false, &mut pass)?;
+            }
         }
         Ok(pass)
     }
 
-    fn find_home(
+    fn take_in(
         &mut self,
-        id: u64,
-        listed: &HashMap<Inode, &Spot>,
+        spot: &Spot,
+        first: bool,
+        strict: bool,
         pass: &mut Pass,
-    ) -> io::Result<()> {
+    ) -> Result<(), JobError> {
+        match self.adopt(spot, first, true, pass) {
+            Err(cause) if strict => return Err(JobError::io(&spot.name)(cause)),
+            Err(cause) => {
+                self.notices.push(format!("{} is not being read: {cause}", spot.name));
+                pass.claimed.insert(spot.stamp.inode);
+                self.barren.push(spot.clone());
+            }
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    fn find_home(&mut self, id: u64, pass: &mut Pass) -> io::Result<()> {
         let Some(tracked) = self.files.get_mut(&id).filter(|t| t.lost.is_none()) else {
             return Ok(());
         };
-        for spot in pass.locate(&tracked.home, listed) {
+        for spot in pass.locate(&tracked.home) {
+            let mut content = None;
             if pass.claimed.contains(&spot.stamp.inode) {
                 continue;
             } else if spot.stamp != tracked.home.stamp {
-                let Some(content) = self.opener.open(&spot)? else { continue };
-                if !tracked.marks.bracket(&content)? {
+                let Some(changed) = self.opener.open(&spot)? else { continue };
+                if !tracked.marks.bracket(&changed)? {
                     continue;
                 }
                 // Until a row is read, what looked like the header may not have been all of it.
                 if tracked.marks.last.is_none()
-                    && let Ok((fresh, _)) = self.opener.inspect(&spot, &content)?
+                    && let Ok((fresh, _)) = self.opener.inspect(&spot, &changed)?
                 {
                     (tracked.layout, tracked.marks, tracked.cursor) =
                         (fresh.layout, fresh.marks, fresh.cursor);
                 }
-                tracked.move_to(spot, Some(content));
-                self.changed.insert(id);
-            } else if spot != tracked.home {
-                tracked.move_to(spot, None);
+                content = Some(changed);
+            }
+            pass.claimed.insert(spot.stamp.inode);
+            if spot.path() != tracked.home.path() {
+                pass.rotated.push(tracked.home.clone());
+                tracked.rotated = true;
+            }
+            if spot != tracked.home {
+                tracked.move_to(spot, content)?;
                 self.changed.insert(id);
             }
-            pass.claimed.insert(tracked.home.stamp.inode);
             return Ok(());
         }
-        (tracked.lost, pass.eventful) = (Some(u64::MAX), true);
-        pass.lost.push(id);
+        pass.rotated.push(tracked.home.clone());
+        (tracked.lost, pass.eventful) = (JUST_NOW, true);
         Ok(())
     }
 
     /// Keeps the copies that have not changed. The others are looked at afresh.
-    fn find_copies(&mut self, id: u64, listed: &HashMap<Inode, &Spot>, pass: &mut Pass) {
+    fn find_copies(&mut self, id: u64, pass: &mut Pass) {
         let Some(tracked) = self.files.get_mut(&id) else { return };
-        let orphaned = tracked.lost == Some(u64::MAX);
         let before = std::mem::take(&mut tracked.copies);
         for (spot, len) in &before {
             let inode = spot.stamp.inode;
             pass.copied.insert(inode, (id, *len));
-            if let Some(&now) =
-                listed.get(&inode).filter(|now| now.stamp == spot.stamp && !orphaned)
+            if let Some(now) = pass
+                .listed
+                .get(&inode)
+                .filter(|now| now.stamp == spot.stamp && tracked.lost != JUST_NOW)
                 && pass.claimed.insert(inode)
             {
                 tracked.copies.push((now.clone(), *len));
             }
         }
-        if tracked.copies != before {
-            self.changed.insert(id);
-        }
+        self.changed.extend((tracked.copies != before).then_some(id));
     }
 
-    /// Gives a file to a partition, or a partition of its own if it is `listed`.
-    fn adopt(&mut self, spot: &Spot, first: bool, listed: bool, pass: &mut Pass) -> io::Result<()> {
-        let inode = spot.stamp.inode;
-        pass.eventful = true;
-        let Some(content) = self.opener.open(spot)? else {
-            pass.unsettled = true;
-            return Ok(());
-        };
-        let (mut fresh, hole) = match self.opener.inspect(spot, &content)? {
-            Ok(found) => found,
-            Err(Short::Unfinished) if self.pattern.ends => return Err(cut_short()),
-            Err(_) => {
-                self.barren.insert(inode, spot.stamp);
-                return Ok(());
-            }
-        };
-        for id in if first { Vec::new() } else { self.relatives(&fresh, &content)? } {
-            let Some(tracked) = self.files.get_mut(&id) else { continue };
-            let home =
-                tracked.lost.map_or_else(|| self.opener.open(&tracked.home), |_| Ok(None))?;
-            let copied = pass.copied.get(&inode).filter(|copy| copy.0 == id).map(|copy| copy.1);
-            let kinship = match home {
-                None if tracked.lost.is_none() => Kinship::Unsettled,
-                home => kinship(tracked, home.as_ref(), &content, copied)?,
+    /// Keeps the barren files that have not changed. Of the others, gives those that were rotated
+    /// out of the pattern, which a writer may have gone on with.
+    fn find_barren(&mut self, pass: &mut Pass) -> Vec<Spot> {
+        let mut awoken = Vec::new();
+        for old in std::mem::take(&mut self.barren) {
+            let is_it = |now: &Spot| {
+                now.stamp.inode == old.stamp.inode && unrotated(now.path()) == unrotated(old.path())
             };
-            let (name, original) = (&spot.name, tracked.home.name.clone());
-            let told = copied.is_some() || !listed || !tracked.copies.is_empty();
-            match kinship {
-                Kinship::Heir(old_len) => {
-                    tracked.copies.extend(old_len.map(|len| (tracked.home.clone(), len)));
-                    tracked.move_to(spot.clone(), Some(content));
+            match pass.locate(&old).into_iter().find(is_it) {
+                Some(now) if now == old && pass.claimed.insert(now.stamp.inode) => {
+                    self.barren.push(now)
                 }
-                Kinship::Copy(len) if listed => tracked.copies.push((spot.clone(), len)),
-                Kinship::Fork(mark, line) if listed && mark.end > fresh.cursor.offset => {
-                    self.notices.push(format!(
-                        "{name} starts as a copy of {original}: it counts from line {line}"
-                    ));
-                    fresh.marks = tracked.marks.until(mark);
-                    (fresh.cursor.offset, fresh.cursor.line) = (mark.end, line);
-                    break;
+                now => {
+                    awoken.extend(now.filter(|now| !pass.listed.contains_key(&now.stamp.inode)));
+                    pass.rotated.push(old);
                 }
-                Kinship::Unsettled => {
-                    pass.unsettled |= content.is_plain();
-                    return Ok(());
-                }
-                _ => continue,
             }
-            if !told && *name != original {
-                self.notices
-                    .push(format!("{name} is a copy of {original}: only its unread rows count"));
-            }
-            pass.claimed.insert(inode);
-            self.changed.insert(id);
-            return Ok(());
         }
-        if listed {
-            if hole > 0 {
-                self.notices.push(format!("{}: skipped a hole of {hole} NUL bytes", spot.name));
-            }
-            pass.claimed.insert(inode);
-            self.insert(fresh);
-        }
-        Ok(())
-    }
-
-    pub(super) fn insert(&mut self, tracked: Tracked) {
-        let id = self.next_id();
-        self.files.insert(id, tracked);
-        self.changed.insert(id);
-    }
-
-    pub(super) fn next_id(&self) -> u64 {
-        self.files.last_key_value().map_or(0, |(id, _)| id + 1)
-    }
-
-    /// The partitions whose first row `content` has: those without a file first, then the newest.
-    fn relatives(&self, fresh: &Tracked, content: &Content) -> io::Result<Vec<u64>> {
-        let start = fresh.marks.first.start();
-        let (head, _) = content.peek(start, super::marks::MARK_BYTES)?;
-        let mut prefixes = vec![None; head.len() + 1];
-        let mut has = |mark: Mark| {
-            let len = usize::from(mark.len);
-            let prefix = || Mark::of(&head[..len], start + len as u64);
-            prefixes.get_mut(len).is_some_and(|known| *known.get_or_insert_with(prefix) == mark)
-        };
-        let alike =
-            self.files.iter().filter(|(_, t)| has(t.marks.first) && t.layout == fresh.layout);
-        let mut ids: Vec<_> = alike.map(|(&id, tracked)| (tracked.lost, id)).collect();
-        ids.sort_unstable_by(|a, b| b.cmp(a));
-        Ok(ids.into_iter().map(|(_, id)| id).collect())
+        awoken
     }
 
     /// Looks for a lost partition's unread rows where the pattern does not reach.
     fn search_beside(&mut self, id: u64, pass: &mut Pass) {
-        let home = self.files[&id].home.clone();
-        let is_lost = |roster: &Roster| roster.files[&id].lost.is_some();
-        if is_lost(self) {
-            let family = unrotated(home.path());
-            let unclaimed: Vec<Spot> = pass
-                .neighbours(&home)
-                .values()
-                .filter(|spot| unrotated(spot.path()) == family)
-                .cloned()
-                .collect();
-            for spot in unclaimed {
-                if is_lost(self) && !pass.claimed.contains(&spot.stamp.inode) {
-                    // It was never asked for, so it is no fault if it cannot be read.
-                    let _ = self.adopt(&spot, false, false, pass);
-                }
+        for spot in pass.strays(&self.files[&id].home) {
+            if self.files[&id].lost.is_some() {
+                // It was never asked for, so it is no fault if it cannot be read.
+                let _ = self.adopt(&spot, false, false, pass);
             }
         }
         // A file that was deleted or moved away can still be read while it is open.
         if let Some(tracked) = self.files.get_mut(&id).filter(|tracked| tracked.lost.is_some())
             && let Some(content) = tracked.content.clone().filter(|content| content.is_plain())
             && let Some(Ok(metadata)) = content.file().map(|file| file.metadata())
-            && (metadata.len() > tracked.scanned()
-                || metadata.nlink() > 0
-                || tracked.cursor.ahead > 0)
+            && (metadata.len() > tracked.cursor.offset || metadata.nlink() > 0)
             && tracked.marks.bracket(&content).unwrap_or(false)
         {
-            let mut spot = home;
+            let mut spot = tracked.home.clone();
             spot.stamp = Stamp::of(&metadata);
-            if spot != tracked.home {
-                self.changed.insert(id);
-            }
-            tracked.move_to(spot, None);
-            tracked.rotated = true;
+            self.changed.extend((spot != tracked.home).then_some(id));
+            tracked.rotated = tracked.move_to(spot, None).is_ok();
         }
     }
 
-    /// Reports what was lost unread, and forgets all but the latest partitions without a file.
-    fn mourn(&mut self, lost: &[u64]) {
-        let mut order = self
-            .files
-            .values()
-            .filter_map(|t| t.lost)
-            .filter(|&n| n != u64::MAX)
-            .max()
-            .unwrap_or(0);
+    /// Reports what was lost unread. Input that ends is meant to stay as it is, so there the job
+    /// stops before it can finish with part of it, or count an edited file twice.
+    fn mourn(&mut self) -> Result<(), JobError> {
+        let lost: Vec<u64> =
+            self.files.iter().filter(|(_, t)| t.lost == JUST_NOW).map(|(&id, _)| id).collect();
         for id in lost {
-            let Some(tracked) = self.files.get_mut(id).filter(|t| t.lost == Some(u64::MAX)) else {
-                continue;
-            };
+            let Some(tracked) = self.files.get_mut(&id) else { continue };
             let (name, offset) = (&tracked.home.name, tracked.cursor.offset);
-            let unread = tracked.home.stamp.len.saturating_sub(offset);
-            if tracked.plain && unread > 0 {
-                self.notices.push(format!("{name} is gone, with at least {unread} bytes unread"));
-            } else if !tracked.plain && tracked.drained != Some(super::tracked::Drained::Fully) {
-                self.notices.push(format!("{name} is gone, unread from byte {offset} of its text"));
+            let fixed = tracked.fixed && self.pattern.ends;
+            let loss = match tracked.home.stamp.len.saturating_sub(offset) {
+                _ if fixed && tracked.home.again().is_some() => {
+                    Some(format!("{name} has changed since it was read"))
+                }
+                unread @ 1.. if tracked.plain => {
+                    Some(format!("{name} is gone, with at least {unread} bytes unread"))
+                }
+                _ if tracked.plain || tracked.drained == Some(Drained::Fully) => None,
+                _ => Some(format!("{name} is gone, unread from byte {offset} of its text")),
+            };
+            match loss {
+                Some(loss) if fixed => return Err(JobError::InputChanged(loss)),
+                loss => self.notices.extend(loss),
             }
-            order += 1;
-            (tracked.lost, tracked.content, tracked.around) = (Some(order), None, None);
-            self.changed.insert(*id);
-        }
-        // The highest number stays, so that none is ever given out twice.
-        let last = self.next_id().saturating_sub(1);
-        let ghosts = self.files.iter().filter(|&(&id, t)| t.copies.is_empty() && id != last);
-        let mut ghosts: Vec<_> = ghosts.filter_map(|(&id, t)| Some((t.lost?, id))).collect();
-        ghosts.sort_unstable();
-        for (_, id) in ghosts.into_iter().rev().skip(GHOSTS_MAX) {
-            self.files.remove(&id);
+            (tracked.lost, tracked.content, tracked.around) = (Some(time::now()), None, None);
             self.changed.insert(id);
         }
+        Ok(())
     }
-}
 
-pub(super) fn cut_short() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the archive is cut short")
+    /// Forgets all but the latest partitions that have no file.
+    fn forget(&mut self) {
+        // The highest number stays, so that none is ever given out twice.
+        let (last, now) = (self.next_id().saturating_sub(1), time::now());
+        let ghosts = self.files.iter().filter(|&(&id, t)| t.copies.is_empty() && id != last);
+        let mut ghosts: Vec<_> =
+            ghosts.filter_map(|(&id, t)| Some((t.lost?, id, t.home.clone()))).collect();
+        ghosts.sort_unstable_by_key(|&(lost, id, _)| (lost, id));
+        let mut devices = HashMap::<&Path, Option<u64>>::new();
+        for (lost, id, home) in ghosts.iter().rev().skip(GHOSTS_MAX) {
+            let folder = home.path().parent().unwrap_or(home.path());
+            let device = *devices
+                .entry(folder)
+                .or_insert_with(|| folder.metadata().ok().map(|found| found.dev()));
+            if device == Some(home.stamp.inode.0) || now.saturating_sub(*lost) > AWAY_MICROS_MAX {
+                self.files.remove(id);
+                self.changed.insert(*id);
+            }
+        }
+    }
 }

@@ -14,6 +14,7 @@ use super::content::{Content, Short};
 use super::listing::{Spot, Stamp, unrotated};
 use super::marks::{MARK_BYTES, Mark, Marks};
 use super::reader::{Around, Cursor, Cutter, Reader, Stop};
+use super::roster::BARREN;
 use crate::JobError;
 use crate::format::{Field, Head, Layout, ReadOptions};
 use crate::source::Saved;
@@ -27,8 +28,10 @@ const HEAD_BYTES_MAX: usize = 1 << 20;
 pub(super) struct Tracked {
     /// The file that it is read from, or last was.
     pub(super) home: Spot,
-    /// Set once it has no file. Later losses have higher numbers.
-    pub(super) lost: Option<u64>,
+    /// When it was found to have no file.
+    pub(super) lost: Option<EventTime>,
+    /// Whether it is part of an input that ends, and so is not meant to change.
+    pub(super) fixed: bool,
     /// Other files that hold nothing but a first part of it, each with its length.
     pub(super) copies: Vec<(Spot, u64)>,
     /// Whether its writer has moved on to another file.
@@ -49,7 +52,7 @@ pub(super) struct Tracked {
     pub(super) around: Option<Around>,
     /// When this process first saw `home` as it is, and how old it was then.
     #[serde(skip)]
-    pub(super) seen: Option<(Instant, Duration)>,
+    pub(super) seen: Option<(Instant, [Duration; 2])>,
 }
 
 /// What lies past the cursor of a file that has been looked at to its end.
@@ -114,11 +117,14 @@ impl Tracked {
     fn new(spot: &Spot, content: &Content, hole: u64, bytes: &[u8], head: Head) -> Tracked {
         let row = head.first_row.start..head.first_row.end.min(head.first_row.start + MARK_BYTES);
         let line = 1 + memchr_iter(b'\n', &bytes[..row.start]).count() as u64;
+        let family = unrotated(spot.path());
         Tracked {
             home: spot.clone(),
             lost: None,
             copies: Vec::new(),
-            rotated: unrotated(spot.path()) != spot.path(),
+            // A name with a date may be where its writer is now, unless there is one without.
+            rotated: family != spot.path() && (family.exists() || !content.is_plain()),
+            fixed: false,
             plain: content.is_plain(),
             layout: Arc::new(head.layout),
             marks: Marks::new(Mark::of(&bytes[row.clone()], hole + row.end as u64)),
@@ -159,22 +165,32 @@ impl Tracked {
         self.cursor.offset + self.cursor.ahead
     }
 
-    /// How long the file had been unchanged `at` an instant.
+    /// How long before an instant the file was last written.
     pub(super) fn quiet(&self, at: Instant) -> Duration {
-        self.seen.map_or(Duration::ZERO, |(seen, age)| age + at.saturating_duration_since(seen))
+        self.ages(at)[0]
+    }
+
+    /// As [`Stamp::ages`], at an instant. Setting the wall clock does not change these.
+    pub(super) fn ages(&self, at: Instant) -> [Duration; 2] {
+        self.seen
+            .map(|(seen, ages)| ages.map(|age| age + at.saturating_duration_since(seen)))
+            .unwrap_or_default()
     }
 
     /// Reads on from `spot`, which holds all that was read so far.
-    pub(super) fn move_to(&mut self, spot: Spot, content: Option<Content>) {
-        self.rotated |= spot.path() != self.home.path();
+    pub(super) fn move_to(&mut self, spot: Spot, content: Option<Content>) -> io::Result<()> {
         if spot.stamp != self.home.stamp {
-            (self.drained, self.around, self.seen) = (None, None, None);
+            let done = self.drained == Some(Drained::Fully) && self.cursor.ahead == 0;
+            let len = content.as_ref().filter(|_| done).map(Content::len).transpose()?.flatten();
+            self.drained = self.drained.filter(|_| len == Some(self.scanned()));
+            (self.around, self.seen) = (None, None);
         }
         if let Some(content) = content {
             self.plain = content.is_plain();
             self.content = self.content.take().map(|_| Arc::new(content));
         }
         (self.home, self.lost) = (spot, None);
+        Ok(())
     }
 
     /// A reader for the next tick, unless the file has been replaced since it was last seen.
@@ -243,8 +259,10 @@ impl Tracked {
 }
 
 /// What a state says of one file.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct FileState {
+    /// Its number in the remap.
+    pub partition: u64,
     /// Its name when it was last seen.
     pub name: String,
     /// Whether it has since disappeared.
@@ -262,10 +280,15 @@ pub struct FileState {
 }
 
 impl FileState {
-    /// Describes a partition that a [`FileSource`](super::FileSource) saved.
-    pub fn of(saved: &Saved) -> Result<FileState, JobError> {
+    /// Describes the partitions that a [`FileSource`](super::FileSource) saved.
+    pub fn all(saved: &[Saved]) -> Result<Vec<FileState>, JobError> {
+        saved.iter().filter(|saved| saved.partition != BARREN).map(FileState::of).collect()
+    }
+
+    fn of(saved: &Saved) -> Result<FileState, JobError> {
         let tracked = Tracked::restore(saved)?;
         Ok(FileState {
+            partition: saved.partition,
             gone: tracked.lost.is_some(),
             offset: tracked.cursor.offset,
             line: tracked.cursor.line,

@@ -22,7 +22,7 @@ pub enum Mode {
 pub struct Timing {
     /// When the job is done.
     pub mode: Mode,
-    /// How far the watermark of live input stays behind the slowest file's clock.
+    /// How far the watermark stays behind the slowest file's clock.
     pub lateness: Duration,
     /// A promise that each file is in order to within this. Windows then close during a backlog.
     pub disorder: Option<Duration>,
@@ -41,8 +41,7 @@ impl Default for Timing {
 
 impl Timing {
     pub(super) fn lag(&self) -> Duration {
-        let disorder = self.disorder.unwrap_or_default();
-        if self.mode == Mode::ToEnd { disorder } else { disorder.max(self.lateness) }
+        self.lateness.max(self.disorder.unwrap_or_default())
     }
 
     /// The watermark, and the file that holds it there. Quiet is measured at the instant when the

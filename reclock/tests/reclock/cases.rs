@@ -1,8 +1,9 @@
 //! Worked cases, each from the mints (50, {a:3}), (70, {a:7}) and (90, {a:7, b:2}).
 
-use tidemill_core::journal::{Journal, MemoryJournal};
+use tidemill_core::journal::Journal;
 use tidemill_reclock::{Minted, Partitioned, ReclockError, ReclockOperator, RemapHandle};
-use tidemill_store::SqliteJournal;
+
+use crate::stores::{Store, on_every_store};
 
 type Position = Partitioned<char, u64>;
 type Minter = ReclockOperator<Position, u64, Box<dyn Journal>>;
@@ -20,26 +21,20 @@ fn time(minter: &Minter, partition: char, offset: u64) -> Option<u64> {
     minter.remap().reclock(&Partitioned::single(partition, offset)).copied()
 }
 
-/// Runs `case` on each kind of journal, with a way to start a minter on the three bindings.
-fn on_every_journal(case: impl Fn(&dyn Fn() -> Minter)) {
-    let (memory, folder) = (MemoryJournal::default(), tempfile::tempdir().unwrap());
-    let journals: [&dyn Fn() -> Box<dyn Journal>; 2] = [&|| Box::new(memory.clone()), &|| {
-        Box::new(SqliteJournal::open(folder.path().join("remap"), "remap").unwrap())
-    }];
-    for journal in journals {
-        let start = || ReclockOperator::new(RemapHandle::new(journal())).unwrap().0;
-        let mut first = start();
-        mint(&mut first, 50, &[('a', 3)]);
-        mint(&mut first, 70, &[('a', 7)]);
-        mint(&mut first, 90, &[('a', 7), ('b', 2)]);
-        assert_eq!(first.remap(), start().remap());
-        case(&start);
-    }
+/// Runs `case` with a way to start a minter on the three bindings.
+fn after_three_mints(store: Store, case: impl Fn(&dyn Fn() -> Minter)) {
+    let journal = store.new_journal();
+    let start = || ReclockOperator::new(RemapHandle::new(journal())).unwrap().0;
+    let mut first = start();
+    mint(&mut first, 50, &[('a', 3)]);
+    mint(&mut first, 70, &[('a', 7)]);
+    mint(&mut first, 90, &[('a', 7), ('b', 2)]);
+    assert_eq!(first.remap(), start().remap());
+    case(&start);
 }
 
-#[test]
-fn a_record_gets_the_first_time_that_passed_it() {
-    on_every_journal(|start| {
+fn a_record_gets_the_first_time_that_passed_it(store: Store) {
+    after_three_mints(store, |start| {
         let minter = start();
         let times =
             [('a', 2), ('a', 3), ('a', 6), ('b', 0), ('a', 7)].map(|(p, o)| time(&minter, p, o));
@@ -47,9 +42,8 @@ fn a_record_gets_the_first_time_that_passed_it() {
     });
 }
 
-#[test]
-fn frontiers_translate_both_ways() {
-    on_every_journal(|start| {
+fn frontiers_translate_both_ways(store: Store) {
+    after_three_mints(store, |start| {
         let minter = start();
         let remap = minter.remap();
         let forth = |a, b| remap.reclock_frontier(&at(&[('a', a), ('b', b)])).into_option();
@@ -61,9 +55,8 @@ fn frontiers_translate_both_ways() {
     });
 }
 
-#[test]
-fn compaction_respects_the_oldest_hold() {
-    on_every_journal(|start| {
+fn compaction_respects_the_oldest_hold(store: Store) {
+    after_three_mints(store, |start| {
         let mut compactor = start();
         start().handle_mut().hold("reader", &[60]).unwrap();
         compactor.handle_mut().compact(&[80]).unwrap();
@@ -79,9 +72,8 @@ fn compaction_respects_the_oldest_hold() {
     });
 }
 
-#[test]
-fn racing_minters_agree() {
-    on_every_journal(|start| {
+fn racing_minters_agree(store: Store) {
+    after_three_mints(store, |start| {
         let (mut x, mut y) = (start(), start());
         assert_eq!(mint(&mut x, 100, &[('a', 9), ('b', 2)]), (Minted::Written, 2));
         assert_eq!(mint(&mut y, 110, &[('a', 12), ('b', 2)]), (Minted::Written, 4));
@@ -92,9 +84,8 @@ fn racing_minters_agree() {
     });
 }
 
-#[test]
-fn only_what_moved_is_written() {
-    on_every_journal(|start| {
+fn only_what_moved_is_written(store: Store) {
+    after_three_mints(store, |start| {
         let mut minter = start();
         assert_eq!(mint(&mut minter, 130, &[('a', 7), ('b', 2)]), (Minted::Written, 0));
         assert_eq!(mint(&mut minter, 140, &[('a', 6), ('b', 9)]), (Minted::StaleSource, 0));
@@ -102,9 +93,8 @@ fn only_what_moved_is_written() {
     });
 }
 
-#[test]
-fn only_an_empty_source_frontier_closes_the_log() {
-    on_every_journal(|start| {
+fn only_an_empty_source_frontier_closes_the_log(store: Store) {
+    after_three_mints(store, |start| {
         let mut minter = start();
         assert!(matches!(minter.mint(95, &[], &at(&[('a', 9)])), Err(ReclockError::Invalid(_))));
         assert_eq!(minter.mint(100, &[101], &[]).unwrap().0, Minted::Written);
@@ -113,9 +103,8 @@ fn only_an_empty_source_frontier_closes_the_log() {
     });
 }
 
-#[test]
-fn a_handle_refuses_what_would_break_the_invariant() {
-    on_every_journal(|start| {
+fn a_handle_refuses_what_would_break_the_invariant(store: Store) {
+    after_three_mints(store, |start| {
         let mut minter = start();
         let handle = minter.handle_mut();
         assert_eq!(handle.compare_and_append(&[], &[80], &[95]).unwrap().unwrap_err().actual, [91]);
@@ -129,3 +118,13 @@ fn a_handle_refuses_what_would_break_the_invariant() {
         assert_eq!(start().remap().upper(), [91]);
     });
 }
+
+on_every_store!(
+    a_record_gets_the_first_time_that_passed_it,
+    frontiers_translate_both_ways,
+    compaction_respects_the_oldest_hold,
+    racing_minters_agree,
+    only_what_moved_is_written,
+    only_an_empty_source_frontier_closes_the_log,
+    a_handle_refuses_what_would_break_the_invariant
+);
