@@ -127,25 +127,18 @@ impl<F: Timestamp, D: 'static> Bridge<F, D> {
                         }
                     });
                     batches.append(&mut bridge.0.borrow_mut().arrived);
-                    let (mut time_of, mut sent) = (remap.reclocker(), 0);
-                    for batch in batches {
+                    let mut sent = 0;
+                    for mut records in batches.into_iter().map(Vec::into_iter) {
                         let mut waiting = Vec::new();
-                        let mut records = batch.into_iter();
-                        while let Some((position, _)) =
-                            records.as_slice().first().filter(|_| stopped.is_ok())
+                        while stopped.is_ok()
+                            && let (time, len @ 1..) = remap.reclock_run(records.as_slice())
                         {
-                            let time = time_of(position);
-                            let same = |(position, _): &&(F, D)| {
-                                time_of(position).map(std::ptr::from_ref)
-                                    == time.map(std::ptr::from_ref)
-                            };
-                            let run = records.by_ref();
-                            let len = run.as_slice().iter().take_while(same).count();
+                            let run = records.by_ref().take(len);
                             match time.map(|time| capabilities.try_delayed(time).ok_or(time)) {
-                                None => waiting.extend(run.take(len)),
+                                None => waiting.extend(run),
                                 Some(Ok(capability)) => {
                                     output.session(&capability).give_container(
-                                        &mut run.take(len).map(|(_, record)| record).collect(),
+                                        &mut run.map(|(_, record)| record).collect(),
                                     );
                                     sent += len;
                                 }

@@ -72,17 +72,31 @@ impl<F: Timestamp, T: Target> Remap<F, T> {
         self.bindings.get(self.search(position)).map(|(time, _)| time)
     }
 
-    /// A function like [`reclock`](Self::reclock) that first tries its last answer, so that a run
-    /// of neighbouring records costs the same whatever the log's length.
-    pub fn reclocker<'a>(&'a self) -> impl FnMut(&F) -> Option<&'a T> {
-        let mut at = 0usize;
-        move |position| {
-            let passed = |at: usize| self.bindings.get(at).map(|b| has_passed(&b.1, position));
-            if passed(at) == Some(false) || passed(at.wrapping_sub(1)) == Some(true) {
-                at = self.search(position);
+    /// The time of the first of `records`, and how many from there on have that same time, or
+    /// like it have none. Past one search, a record costs the same whatever the log's length.
+    pub fn reclock_run<D>(&self, records: &[(F, D)]) -> (Option<&T>, usize) {
+        let Some(at) = records.first().map(|(position, _)| self.search(position)) else {
+            return (None, 0);
+        };
+        let passed = |at: usize, position: &F| {
+            self.bindings.get(at).map(|(_, frontier)| has_passed(frontier, position))
+        };
+        let belongs = |(position, _): &&(F, D)| {
+            passed(at, position) != Some(false)
+                && passed(at.wrapping_sub(1), position) != Some(true)
+        };
+        let mut len = 0;
+        for block in records.chunks(32) {
+            // Between two positions that belong, all do, however many partitions there are.
+            let ascends = block.is_sorted_by(|a, b| a.0.less_equal(&b.0));
+            let whole = ascends && block.first().iter().chain(&block.last()).all(belongs);
+            let taken = if whole { block.len() } else { block.iter().take_while(belongs).count() };
+            len += taken;
+            if taken < block.len() {
+                break;
             }
-            self.bindings.get(at).map(|(time, _)| time)
         }
+        (self.bindings.get(at).map(|(time, _)| time), len)
     }
 
     fn search(&self, position: &F) -> usize {

@@ -92,7 +92,8 @@ impl<T: Target> Ticker<T> {
             source::<_, CapacityContainerBuilder<_>, _, _>(scope, "Ticker", |capability, info| {
                 let (again, mut capabilities) =
                     (scope.activator_for(info.address), CapabilitySet::from_elem(capability));
-                let (mut due, mut ticks) = (Instant::now(), 0usize);
+                // The source gets one interval to show what it has, which becomes the first snapshot.
+                let (mut due, mut ticks) = (Instant::now() + self.interval, 0usize);
                 move |output| {
                     let mut send = |batch: ReclockBatch<F, T>| {
                         let upper = batch.upper.clone();

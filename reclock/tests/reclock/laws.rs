@@ -159,6 +159,13 @@ fn check(store: Store, steps: Vec<(usize, Action, Vec<Mishap>)>) -> Result<(), T
         }
     }
     let remap = observer.remap();
+    let records: Vec<_> =
+        (0..3).flat_map(|p| (0..80).map(move |offset| (Position::single(p, offset), ()))).collect();
+    for rest in (0..records.len()).step_by(7).map(|from| &records[from..]) {
+        let time = remap.reclock(&rest[0].0);
+        let len = rest.iter().take_while(|(position, ())| remap.reclock(position) == time).count();
+        prop_assert_eq!(remap.reclock_run(rest), (time, len));
+    }
     for time in (0..14).flat_map(|a| (0..14).map(move |b| Product::new(a, b))) {
         let frontier = antichain_at(remap, &time)?;
         for position in first_times.keys().filter(|_| !frontier.is_empty()) {
