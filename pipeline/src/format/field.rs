@@ -15,7 +15,14 @@ pub(super) enum Likeness {
     Exact,
 }
 
+/// A number that any two alike names share, and few others.
 #[inline]
+pub(super) fn fingerprint(name: &str) -> u32 {
+    let name = name.trim_ascii().as_bytes();
+    let first = name.first().filter(|first| first.is_ascii()).map_or(0, |first| first | 0x20);
+    (name.len() as u32) << 8 | u32::from(first)
+}
+
 pub(super) fn likeness(wanted: &str, found: &str) -> Option<Likeness> {
     let (a, b) = (wanted.trim_ascii(), found.trim_ascii());
     if a.len() != b.len() {

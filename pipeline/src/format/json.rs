@@ -7,7 +7,7 @@ use jiter::{Jiter, JiterError, Peek};
 use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
 
-use super::field::{Likeness, likeness};
+use super::field::{Likeness, fingerprint, likeness};
 use super::number::short_decimal;
 use super::{Field, quoted};
 
@@ -31,13 +31,19 @@ pub(super) struct Walker {
     pub(super) leaves: Vec<Leaf>,
     /// The dotted names of the leaves, if asked for.
     pub(super) names: Option<Vec<String>>,
-    /// A stack of the fields that the path so far could lead to.
-    candidates: Vec<(usize, Likeness)>,
+    /// A stack of the fields that the path so far could lead to, each with the fingerprint of the
+    /// name that it wants next.
+    candidates: Vec<(usize, Likeness, u32)>,
 }
 
 impl Walker {
     pub(super) fn new(fields: &[Field]) -> Walker {
-        let (picks, leaves, candidates) = Default::default();
+        let (picks, leaves) = Default::default();
+        let candidates = fields
+            .iter()
+            .enumerate()
+            .map(|(index, field)| (index, Likeness::Exact, wants(field, 0)))
+            .collect();
         Walker { fields: fields.to_vec(), picks, leaves, names: None, candidates }
     }
 
@@ -46,8 +52,7 @@ impl Walker {
         self.picks.clear();
         self.picks.resize(self.fields.len(), None);
         self.leaves.clear();
-        self.candidates.clear();
-        self.candidates.extend((0..self.fields.len()).map(|field| (field, Likeness::Exact)));
+        self.candidates.truncate(self.fields.len());
         if !line.trim_ascii_start().starts_with(b"{") {
             return Err("the line is not a JSON object".to_owned());
         }
@@ -69,11 +74,19 @@ impl Walker {
         let mut key = parser.next_object()?;
         while let Some(name) = key {
             let (mut wanted_whole, mut wanted_inside) = (false, false);
+            let print = fingerprint(name);
             for index in first..end {
-                let (field, so_far) = self.candidates[index];
+                let (field, so_far, wanted) = self.candidates[index];
+                if wanted != print {
+                    continue;
+                }
                 let parts = &self.fields[field].0;
                 if let Some(likeness) = parts.get(depth).and_then(|part| likeness(part, name)) {
-                    self.candidates.push((field, likeness.min(so_far)));
+                    self.candidates.push((
+                        field,
+                        likeness.min(so_far),
+                        wants(&self.fields[field], depth + 1),
+                    ));
                     wanted_whole |= parts.len() == depth + 1;
                     wanted_inside |= parts.len() > depth + 1;
                 }
@@ -92,7 +105,9 @@ impl Walker {
             if let Some(names) = &mut self.names {
                 names.push(name);
             }
-            for (field, likeness) in self.candidates.drain(end..) {
+            while self.candidates.len() > end
+                && let Some((field, likeness, _)) = self.candidates.pop()
+            {
                 let pick = &mut self.picks[field];
                 let better = pick.as_ref().is_none_or(|(best, _)| likeness >= *best);
                 if better && self.fields[field].0.len() == depth + 1 {
@@ -105,6 +120,10 @@ impl Walker {
     }
 }
 
+fn wants(field: &Field, depth: usize) -> u32 {
+    field.0.get(depth).map_or(u32::MAX, |name| fingerprint(name))
+}
+
 /// The cell for the valid JSON value in `buffer[range]`.
 pub(super) fn cell(buffer: &[u8], range: Range<usize>, column: &mut Column) -> Cell {
     let text = &buffer[range.clone()];
@@ -112,7 +131,9 @@ pub(super) fn cell(buffer: &[u8], range: Range<usize>, column: &mut Column) -> C
         column.store(Scalar::Fault(Fault::Invalid, format!("{} {why}", quoted(text)).as_bytes()))
     };
     match text[0] {
-        b'"' if !text.contains(&b'\\') => Cell::Text(Span::shared(range.start + 1..range.end - 1)),
+        b'"' if !text.iter().fold(false, |found, &byte| found | (byte == b'\\')) => {
+            Cell::Text(Span::shared(range.start + 1..range.end - 1))
+        }
         b'"' => match Jiter::new(text).next_str() {
             Ok(text) => column.store(Scalar::Text(text.as_bytes())),
             Err(_) => fault("has an escape that is no character"),

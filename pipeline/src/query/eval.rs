@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 use tidemill_core::{Batch, Number, Value};
 
-use super::expr::{Comparison, Expr, Function, Op};
+use super::expr::{Arithmetic, Comparison, Expr, Function, Op};
 use super::render::Plain;
 use super::scalar;
 use crate::format::number::short_decimal;
@@ -171,11 +171,11 @@ impl<'a> Evaluator<'a> {
                     let Scalar::Text(text) = value else { return out.store(value) };
                     let time = common(text).or_else(|| times.dated(text)).unwrap_or(i64::MAX);
                     // Seven bits at a time keeps it UTF-8.
-                    let rank = (0..RANK_BYTES)
-                        .rev()
-                        .map(|digit| ((time ^ i64::MIN) as u64 >> (7 * digit)) as u8 & 0x7f);
+                    let digit =
+                        |at| ((time ^ i64::MIN) as u64 >> (7 * (RANK_BYTES - 1 - at))) as u8 & 0x7f;
                     ranked.clear();
-                    ranked.extend(rank.chain(text.iter().copied()));
+                    ranked.extend_from_slice(&std::array::from_fn::<_, RANK_BYTES, _>(digit));
+                    ranked.extend_from_slice(text);
                     out.store(Scalar::Text(&ranked))
                 })
             }
@@ -183,17 +183,51 @@ impl<'a> Evaluator<'a> {
                 Scalar::Text(ranked) => out.store(Scalar::Text(&ranked[RANK_BYTES..])),
                 _ => out.store(value),
             }),
-            Op::In(sorted) => map(input, |value, _| Cell::Bool(is_among(value, sorted))),
+            Op::In(sorted) => {
+                let whole = |item: &Value| {
+                    if let Value::Number(Number::Exact { units, scale: 0 }) = *item {
+                        Some(units)
+                    } else {
+                        None
+                    }
+                };
+                let wholes: Option<Vec<i128>> = sorted.iter().map(whole).collect();
+                let quick = |_, cell| match (cell, &wholes) {
+                    (Cell::Exact(0, units), Some(wholes)) => {
+                        Some(Cell::Bool(wholes.binary_search(&units.into()).is_ok()))
+                    }
+                    _ => None,
+                };
+                map_after(input, quick, |value, _| Cell::Bool(is_among(value, sorted)))
+            }
             Op::Like(pattern) => {
                 map(input, |value, _| Cell::Bool(pattern.0.is_match(&plain.text(value))))
             }
-            Op::Arithmetic(op) => zip(input, &inputs[1], |a, b, out| match (a, b) {
-                (Scalar::Number(x), Scalar::Number(y)) => match scalar::arithmetic(*op, x, y) {
-                    Some(result) => out.store(Scalar::Number(result)),
-                    None => fault(out, Fault::Invalid, a, &"is divided by zero"),
-                },
-                _ => Cell::Null,
-            }),
+            Op::Arithmetic(op) => {
+                let (right, others) = (&inputs[1], inputs[1].cells());
+                let quick = |row: usize, cell| match (op, cell, others[row]) {
+                    (Arithmetic::Add, Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => {
+                        Some(Cell::Exact(s, a.checked_add(b)?))
+                    }
+                    (Arithmetic::Subtract, Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => {
+                        Some(Cell::Exact(s, a.checked_sub(b)?))
+                    }
+                    (Arithmetic::Multiply, Cell::Exact(s, a), Cell::Exact(0, b)) => {
+                        Some(Cell::Exact(s, a.checked_mul(b)?))
+                    }
+                    _ => None,
+                };
+                let mut general = |a: Scalar<'_>, b: Scalar<'_>, out: &mut Column| match (a, b) {
+                    (Scalar::Number(x), Scalar::Number(y)) => match scalar::arithmetic(*op, x, y) {
+                        Some(result) => out.store(Scalar::Number(result)),
+                        None => fault(out, Fault::Invalid, a, &"is divided by zero"),
+                    },
+                    _ => Cell::Null,
+                };
+                Column::derive(input, quick, |row, out| {
+                    pair(input.get(row), right.get(row), out, &mut general)
+                })
+            }
             Op::Shift(micros) => map(input, |value, out| match value {
                 Scalar::Timestamp(time)
                     if crate::time::RANGE.contains(&time.saturating_add(*micros)) =>

@@ -40,7 +40,9 @@ fn saws(program: &Program) -> Saws {
 
 impl QueryLogic {
     pub(super) fn new(query: &Query) -> QueryLogic {
-        let Query { program, options, zone, .. } = query;
+        let Query { options, zone, .. } = query;
+        // Workers that shared a regular expression would contend for its cache.
+        let program = &Arc::new(Program::clone(&query.program));
         let tools = Tools {
             times: TimeReader::new(zone.clone(), options.time_format.clone()),
             windows: program.window.as_ref().and_then(|(_, size)| Tumble::new(*size, zone.clone())),

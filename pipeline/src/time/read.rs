@@ -73,8 +73,11 @@ impl TimeReader {
     /// The time that `text` spells, if it is no number. Most other text is passed over quickly.
     pub(crate) fn dated(&self, text: &[u8]) -> Option<EventTime> {
         let likely = (6..=48).contains(&text.len())
-            && text.iter().filter(|byte| byte.is_ascii_digit()).count() >= 4
-            && (text[0].is_ascii_digit() || text.contains(&b':') || self.format.is_some());
+            && (text[0].is_ascii_digit()
+                || text[3] == b','
+                || text[0] == b'['
+                || self.format.is_some())
+            && text.iter().filter(|byte| byte.is_ascii_digit()).count() >= 4;
         (likely && Number::parse(text).is_none())
             .then(|| self.common()(text).or_else(|| self.text(text).ok()))?
     }
@@ -89,12 +92,14 @@ impl TimeReader {
     pub fn common(&self) -> impl FnMut(&[u8]) -> Option<EventTime> + use<> {
         let (enabled, utc) = (self.format.is_none(), self.zone == TimeZone::UTC);
         // Neighbouring rows share their date.
-        let mut known = (*b"1970-01-01", 0);
+        let (mut known, mut known_in_log) = ((*b"1970-01-01", 0), (*b"01/Jan/1970", 0));
         #[inline(always)]
         move |text| {
             let (date, rest) = text.split_first_chunk::<10>().filter(|_| enabled)?;
             let Some(([b'T' | b' ', clock @ ..], rest)) = rest.split_first_chunk::<9>() else {
-                return epoch_text(text);
+                return text
+                    .try_into()
+                    .map_or_else(|_| epoch_text(text), |text| log_form(text, &mut known_in_log));
             };
             if *date != known.0 {
                 known = (*date, midnight(date)?);
@@ -168,7 +173,27 @@ pub(crate) fn epoch(count: i64) -> Result<EventTime, TimeError> {
 }
 
 fn epoch_text(text: &[u8]) -> Option<EventTime> {
-    epoch(str::from_utf8(text).ok()?.parse().ok()?).ok()
+    let digit = |byte: &u8| Some(i64::from(byte.wrapping_sub(b'0'))).filter(|&digit| digit < 10);
+    epoch(text.iter().try_fold(0i64, |sum, byte| sum.checked_mul(10)?.checked_add(digit(byte)?))?)
+        .ok()
+}
+
+/// Reads `31/Jan/2026:23:59:00 +0100`. `known` is the last date and its midnight.
+#[inline(never)]
+fn log_form(text: &[u8; 26], known: &mut ([u8; 11], EventTime)) -> Option<EventTime> {
+    let [date @ .., b':', h1, h2, c1, m1, m2, c2, s1, s2, b' ', sign @ (b'+' | b'-'), a, b, c, d] =
+        *text
+    else {
+        return None;
+    };
+    if date != known.0 {
+        let day = strtime::parse("%d/%b/%Y", date).ok()?.to_date().ok()?;
+        *known = (date, midnight(day.to_string().as_bytes().try_into().ok()?)?);
+    }
+    let offset = seconds_of_day([a, b, b':', c, d, b':', b'0', b'0'])?;
+    let seconds = seconds_of_day([h1, h2, c1, m1, m2, c2, s1, s2])?
+        + if sign == b'+' { -offset } else { offset };
+    Some(known.1 + seconds * SECOND)
 }
 
 /// `fraction` is in units of 10⁻¹⁸.
@@ -302,7 +327,7 @@ mod tests {
 
         #[test]
         fn the_fast_path_agrees_with_the_calendar(
-            text in r"[0-29][09][0-9]{2}-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9:]:[0-6][0-9/](\.[0-9]{0,10})?(Z|[+-][0-2][0-9]:[0-6][0-9]|x)?"
+            text in r"[0-29][09][0-9]{2}-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9:]:[0-6][0-9/](\.[0-9]{0,10})?(Z|[+-][0-2][0-9]:[0-6][0-9]|x)?|[0-3][0-9]/(Feb|dec|Foo)/[129][09][0-9]{2}(:[0-6][0-9]){3} [+-][0-2][0-9][0-6]0|[0-9]{9,20}"
         ) {
             let reader = TimeReader::new(TimeZone::UTC, None);
             if let Some(time) = reader.common()(text.as_bytes()) {

@@ -73,9 +73,11 @@ impl Marks {
     pub(super) fn note(&mut self, offset: u64, bytes: &[u8]) {
         loop {
             let from = self.due(self.spread.len()).saturating_sub(offset) as usize;
+            let unmarked =
+                self.spread.last().map_or(0, |mark| mark.end.saturating_sub(offset) as usize);
             let Some(len) = bytes.get(from..).and_then(|rest| memchr(b'\n', rest)) else { return };
             let end = from + len + 1;
-            self.spread.push(Mark::of(&bytes[..end], offset + end as u64));
+            self.spread.push(Mark::of(&bytes[unmarked..end], offset + end as u64));
         }
     }
 
