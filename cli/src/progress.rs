@@ -19,8 +19,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-const WITH_BAR: &str = "{bar:24} {bytes}/{total_bytes}, {bytes_per_sec}\n{wide_msg}";
-const WITHOUT_BAR: &str = "{bytes}, {bytes_per_sec}\n{wide_msg}";
+const WITH_BAR: &str = "{bar:24} {bytes}/{total_bytes}, {bytes_per_sec}\n{msg}";
+const WITHOUT_BAR: &str = "{bytes}, {bytes_per_sec}\n{msg}";
 
 pub(crate) fn bar() -> ProgressBar {
     ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(10))

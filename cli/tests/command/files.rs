@@ -141,9 +141,12 @@ fn a_file_that_is_deleted_while_followed_is_read_to_its_end() {
     sandbox.wait_for_rows(5);
     job.signal("STOP");
     sandbox.append("a.log", rows(5..9));
+    let mut writer = File::options().append(true).open(sandbox.path("a.log")).unwrap();
     fs::remove_file(sandbox.path("a.log")).unwrap();
     job.signal("CONT");
     sandbox.wait_for_rows(9);
+    std::io::Write::write_all(&mut writer, rows(9..11).as_bytes()).unwrap();
+    sandbox.wait_for_rows(11);
 }
 
 #[test]
@@ -271,4 +274,50 @@ fn files_whose_folder_is_away_for_a_run_are_remembered() {
     sandbox.catch_up("logs/*", "").ok();
     sandbox.rename("away", "logs");
     assert_eq!(sandbox.finish("logs/*"), [(0, 40)]);
+}
+
+#[test]
+fn a_generation_counts_though_the_live_name_was_absent_before_it() {
+    let sandbox = Sandbox::with("a.log", rows(0..1));
+    File::options()
+        .write(true)
+        .open(sandbox.path("a.log"))
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH)
+        .unwrap();
+    sandbox.catch_up("a.log", "").ok();
+    sandbox.rename("a.log", "a.log-20260101");
+    sandbox.catch_up("a.log", "").ok();
+    sandbox.write("a.log-20260102", rows(1..3));
+    sandbox.write("a.log", rows(3..4));
+    assert_eq!(sandbox.finish("a.log"), [(0, 4)]);
+}
+
+#[test]
+fn what_a_live_job_cannot_read_is_reported_and_does_not_stop_it() {
+    let sandbox = Sandbox::new();
+    sandbox.catch_up("a.log*", "").ends(0, "no file matches \"a.log*\" yet");
+    sandbox.write("a.log", rows(0..3));
+    sandbox.catch_up("a.log*", "").ok();
+    fs::create_dir(sandbox.path("old")).unwrap();
+    sandbox.rename("a.log", "old/a.log.1");
+    sandbox.write("a.log", rows(3..4));
+    sandbox
+        .catch_up("a.log*", "")
+        .ends(0, "a.log was replaced, and no file in reach has what it held");
+    sandbox.write("a.log.1.xz", b"\xfd7zXZ\0");
+    sandbox.catch_up("a.log*", "").ends(0, "a.log.1.xz is not being read: it is packed with");
+    let mut archive = gzip(rows(10..60_000));
+    *archive.last_mut().unwrap() ^= 1;
+    sandbox.write("a.log.2.gz", archive);
+    sandbox.catch_up("a.log*", "").ends(0, "a.log.2.gz is not being read any further");
+    sandbox.catch_up("a.log*", "").ok();
+}
+
+#[test]
+fn half_a_json_object_waits_however_long() {
+    let sandbox = Sandbox::with("a.log", "{\"t\":1}\n{\"t\":");
+    sandbox.catch_up("a.log", "--idle 0s").ok();
+    sandbox.append("a.log", "2}\n");
+    assert_eq!(sandbox.finish("a.log"), [(0, 2)]);
 }

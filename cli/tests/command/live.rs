@@ -47,6 +47,7 @@ fn silence_closes_windows_only_when_asked_to() {
     let sandbox = Sandbox::with("a.log", json_rows([1, 9]));
     sandbox.catch_up("a.log", "--lateness 0s --idle 0s").ok();
     assert_eq!(sandbox.results(), []);
+    fs::remove_file(sandbox.path("a.log")).unwrap();
     let _job = sandbox.follow("a.log", "--lateness 0s --flush-after 200ms");
     sandbox.wait_for_results(&[(0, 2)]);
 }
@@ -135,10 +136,11 @@ fn a_live_pipe_closes_windows_as_it_goes_and_all_at_its_end() {
     let mut stdin = job.0.stdin.take().unwrap();
     stdin.write_all(b"t,k\n1,x\n2,x\n11,x\n12,").unwrap();
     sandbox.wait_for_results(&[(0, 2)]);
+    sandbox.write("out.jsonl", "");
     stdin.write_all(b"x\n25,x").unwrap();
     drop(stdin);
     assert_eq!(job.status(), Some(0));
-    assert_eq!(sandbox.results(), [(0, 2), (10, 2), (20, 1)]);
+    assert_eq!(sandbox.results(), [(10, 2), (20, 1)]);
 }
 
 #[test]

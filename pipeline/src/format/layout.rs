@@ -109,6 +109,15 @@ impl Head {
         fields: &[Field],
         options: &ReadOptions,
     ) -> Result<Option<Head>, &'static str> {
+        if matches!(
+            bytes,
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..]
+                | [0xfd, b'7', b'z', b'X', b'Z', ..]
+                | [b'P', b'K', 3, 4, ..]
+                | [4, 0x22, 0x4d, 0x18, ..]
+        ) {
+            return Err("it is packed with bzip2, xz, zip or lz4, and only gzip and zstd are read");
+        }
         let skip_blanks = |at: usize| {
             let blanks = bytes[at..].iter().take_while(|byte| byte.is_ascii_whitespace());
             at + bytes[at..at + blanks.count()]

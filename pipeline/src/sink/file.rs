@@ -95,7 +95,8 @@ pub struct ReplacedFile {
     file: File,
     /// The name that the file has until then.
     draft: Option<TempPath>,
-    live: bool,
+    /// What it becomes at its first write, if it is live.
+    growing: Option<GrowingFile>,
 }
 
 /// Removes what runs that were killed have left. A draft in use is locked, or still empty.
@@ -131,19 +132,28 @@ impl ReplacedFile {
             old.map_or(Ok(()), |old| draft.as_file().set_permissions(old)).map(|()| draft)
         };
         let (file, draft) = draft().map_err(JobError::io(path.display()))?.into_parts();
-        Ok(ReplacedFile { path, file, draft: Some(draft), live: false })
+        Ok(ReplacedFile { path, file, draft: Some(draft), growing: None })
     }
 
-    /// Takes the old file's place at the first write, for a run that may never end.
+    /// Takes the old file's place at the first write, and then grows: for a run that may never end.
     pub fn live(self) -> ReplacedFile {
-        ReplacedFile { live: true, ..self }
+        let growing = Some(GrowingFile { path: self.path.clone(), file: None, unsynced: false });
+        ReplacedFile { growing, ..self }
     }
 }
 
 impl Sink for ReplacedFile {
+    fn continues(&mut self, written: &Written, pending: u64) -> Result<bool, JobError> {
+        let placed = self.growing.as_mut().filter(|_| self.draft.is_none());
+        placed.map_or(Ok(true), |growing| growing.continues(written, pending))
+    }
+
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), JobError> {
+        if let Some(growing) = self.growing.as_mut().filter(|_| self.draft.is_none()) {
+            return growing.write_at(offset, bytes);
+        }
         self.file.write_all_at(bytes, offset).map_err(JobError::io(self.path.display()))?;
-        if self.live { self.finish() } else { Ok(()) }
+        if self.growing.is_some() { self.finish() } else { Ok(()) }
     }
 
     fn sync(&mut self) -> Result<(), JobError> {

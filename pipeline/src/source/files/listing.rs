@@ -165,6 +165,14 @@ impl Pattern {
         Ok(spots)
     }
 
+    /// Whether a file at the absolute `path` would have a name that matches.
+    pub(super) fn matches(&self, path: &Path) -> bool {
+        let name =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let (wanted, name) = (name(Path::new(&self.text)), name(path));
+        wanted == name || glob::Pattern::new(&wanted).is_ok_and(|wanted| wanted.matches(&name))
+    }
+
     /// The deepest folder that all matches lie below.
     pub(super) fn root(&self) -> PathBuf {
         let fixed = |folder: &&Path| !folder.to_string_lossy().contains(['*', '?', '[']);

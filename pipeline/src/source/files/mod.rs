@@ -161,13 +161,26 @@ impl FileSource {
     /// How long until a last row without its line feed counts, if it ever will.
     fn row_ends_in(&self, tracked: &Tracked) -> Option<Duration> {
         let [written, renamed] = tracked.ages(self.looked.0);
-        let path = tracked.home.path();
-        Some(match self.timing.mode {
-            mode if mode == Mode::ToEnd || self.pipe.is_some() => Duration::ZERO,
-            _ if tracked.rotated => ROTATION_GRACE.saturating_sub(renamed),
-            Mode::Follow if unrotated(path) == path => return None,
-            _ => self.timing.idle.saturating_sub(written),
-        })
+        // Its writer has gone on to a name with a later date.
+        let family = || unrotated(tracked.home.path());
+        let succeeds = |other: &Tracked| {
+            other.home.stamp.is_newer_than(&tracked.home.stamp)
+                && other.home.path() > tracked.home.path()
+                && unrotated(other.home.path()) == family()
+        };
+        let patience = |limit: Duration, waited| Some(limit.saturating_sub(waited));
+        match self.timing.mode {
+            mode if mode == Mode::ToEnd || self.pipe.is_some() => Some(Duration::ZERO),
+            _ if tracked.rotated => patience(ROTATION_GRACE, renamed),
+            _ if family() != tracked.home.path() && self.roster.files.values().any(succeeds) => {
+                patience(self.timing.idle, written)
+            }
+            // Part of a JSON object is known not to be whole.
+            Mode::CatchUp if tracked.layout.delimiter().is_some() => {
+                patience(self.timing.idle, written)
+            }
+            _ => None,
+        }
     }
 
     /// How long until the files should be looked at again, if they should.
@@ -289,6 +302,14 @@ impl Source for FileSource {
         for (id, reader) in std::mem::take(&mut self.readers) {
             let Some(tracked) = self.roster.files.get_mut(&id) else { continue };
             let (before, from) = (tracked.clock.now(), tracked.scanned());
+            if let Some(damage) = reader.cutter.lock().damage.take() {
+                if self.timing.mode == Mode::ToEnd || self.pipe.is_some() {
+                    return Err(JobError::io(&reader.name)(damage));
+                }
+                self.roster
+                    .notices
+                    .push(format!("{} is not being read any further: {damage}", reader.name));
+            }
             match tracked.settle(&reader) {
                 Some(Stop::Replaced) => self.stale = true,
                 Some(Stop::Short(Short::End)) => self.pipe_ended = self.pipe.is_some(),

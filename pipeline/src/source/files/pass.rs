@@ -13,7 +13,7 @@ pub(super) struct Pass {
     pub(super) claimed: HashSet<Inode>,
     /// Files that were copies: of which partition, and how long.
     pub(super) copied: HashMap<Inode, (u64, u64)>,
-    /// Files, as they were last seen, that may since have been rotated away.
+    /// Files that were renamed, lost or new, any of which may be a sign of a rotation.
     pub(super) rotated: Vec<Spot>,
     /// Whether anything but growth was found.
     pub(super) eventful: bool,

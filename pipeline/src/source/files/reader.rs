@@ -78,6 +78,8 @@ pub(super) struct Cutter {
     pub(super) marks: Marks,
     pub(super) around: Around,
     pub(super) stop: Option<Stop>,
+    /// Why an archive could not be expanded past this point.
+    pub(super) damage: Option<io::Error>,
 }
 
 struct Block {
@@ -108,7 +110,13 @@ impl Reader {
         }
         // Stays set if this read fails, so that no later block is taken for the next.
         cutter.stop = Some(Stop::Replaced);
-        let block = early.unwrap_or_else(|| self.load(offset, buffer))?;
+        let block = match early.unwrap_or_else(|| self.load(offset, buffer)) {
+            Err(damage) if !self.content.is_plain() && damage.raw_os_error().is_none() => {
+                (cutter.stop, cutter.damage) = (Some(Stop::Short(Short::Unfinished)), Some(damage));
+                return Ok(None);
+            }
+            block => block?,
+        };
         cutter.stop = block.stop;
         Ok(if block.stop == Some(Stop::Replaced) {
             None

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::listing::{Pattern, Spot, Stamp, unrotated};
 use super::pass::Pass;
@@ -21,6 +21,8 @@ const GHOSTS_MAX: usize = 16;
 const AWAY_MICROS_MAX: i64 = 30 * DAY;
 /// How often a folder that is changing is listed again, before it is taken as it is.
 const ATTEMPTS_MAX: usize = 8;
+/// How long a deleted file is kept open after its last write, as its writer may not know yet.
+const DELETED_GRACE: Duration = Duration::from_secs(5);
 /// When a partition was lost, during the look that lost it.
 const JUST_NOW: Option<EventTime> = Some(EventTime::MAX);
 /// The barren files are saved as this partition, which has no position.
@@ -83,9 +85,13 @@ impl Roster {
             (self.pattern.list(first)?, self.barren.clone(), false);
         if first && self.pattern.ends && listing.is_empty() {
             return Err(JobError::NoInput(self.pattern.text.clone()));
+        } else if first && listing.is_empty() {
+            self.notices.push(format!("no file matches {:?} yet", self.pattern.text));
         }
+        let known = self.newest_by_family();
         for attempt in 0..ATTEMPTS_MAX {
-            let pass = self.pass(&listing, first && attempt == 0, self.pattern.ends || first)?;
+            let pass =
+                self.pass(&listing, &known, first && attempt == 0, self.pattern.ends || first)?;
             // A listing is no snapshot: a file that is being renamed can be missing from it.
             settled = !pass.eventful || {
                 let before = std::mem::replace(&mut listing, self.pattern.list(first)?);
@@ -110,7 +116,13 @@ impl Roster {
         Ok(settled)
     }
 
-    fn pass(&mut self, listing: &[Spot], first: bool, strict: bool) -> Result<Pass, JobError> {
+    fn pass(
+        &mut self,
+        listing: &[Spot],
+        known: &HashMap<PathBuf, Stamp>,
+        first: bool,
+        strict: bool,
+    ) -> Result<Pass, JobError> {
         let mut pass = Pass::over(listing);
         let ids: Vec<u64> = self.files.keys().copied().collect();
         for &id in &ids {
@@ -128,17 +140,27 @@ impl Roster {
             }
         }
         // A whole generation can be written and rotated out of the pattern between two looks.
-        for old in std::mem::take(&mut pass.rotated)
-            .iter()
-            .filter(|old| unrotated(old.path()) == old.path())
-        {
-            for spot in
-                pass.strays(old).iter().filter(|stray| stray.stamp.is_newer_than(&old.stamp))
-            {
-                self.take_in(spot, false, false, &mut pass)?;
+        for spot in std::mem::take(&mut pass.rotated) {
+            let family = unrotated(spot.path());
+            if let Some(newest) = known.get(&family).filter(|_| self.pattern.matches(&family)) {
+                for stray in
+                    pass.strays(&spot).iter().filter(|stray| stray.stamp.is_newer_than(newest))
+                {
+                    self.take_in(stray, false, false, &mut pass)?;
+                }
             }
         }
         Ok(pass)
+    }
+
+    /// For each name before rotation, the last written of its files.
+    fn newest_by_family(&self) -> HashMap<PathBuf, Stamp> {
+        let mut newest = HashMap::new();
+        for spot in self.files.values().map(|tracked| &tracked.home).chain(&self.barren) {
+            let stamp = newest.entry(unrotated(spot.path())).or_insert(spot.stamp);
+            *stamp = if spot.stamp.is_newer_than(stamp) { spot.stamp } else { *stamp };
+        }
+        newest
     }
 
     fn take_in(
@@ -148,6 +170,8 @@ impl Roster {
         strict: bool,
         pass: &mut Pass,
     ) -> Result<(), JobError> {
+        pass.rotated
+            .extend((!first && !pass.claimed.contains(&spot.stamp.inode)).then(|| spot.clone()));
         match self.adopt(spot, first, true, pass) {
             Err(cause) if strict => return Err(JobError::io(&spot.name)(cause)),
             Err(cause) => {
@@ -250,7 +274,9 @@ impl Roster {
         if let Some(tracked) = self.files.get_mut(&id).filter(|tracked| tracked.lost.is_some())
             && let Some(content) = tracked.content.clone().filter(|content| content.is_plain())
             && let Some(Ok(metadata)) = content.file().map(|file| file.metadata())
-            && (metadata.len() > tracked.cursor.offset || metadata.nlink() > 0)
+            && (metadata.len() > tracked.cursor.offset
+                || metadata.nlink() > 0
+                || tracked.quiet(Instant::now()) < DELETED_GRACE)
             && tracked.marks.bracket(&content).unwrap_or(false)
         {
             let mut spot = tracked.home.clone();
@@ -275,6 +301,15 @@ impl Roster {
                 }
                 unread @ 1.. if tracked.plain => {
                     Some(format!("{name} is gone, with at least {unread} bytes unread"))
+                }
+                _ if tracked.plain
+                    && tracked.copies.is_empty()
+                    && !tracked.rotated
+                    && tracked.home.again().is_some() =>
+                {
+                    Some(format!(
+                        "{name} was replaced, and no file in reach has what it held: any rows past byte {offset} were not read"
+                    ))
                 }
                 _ if tracked.plain || tracked.drained == Some(Drained::Fully) => None,
                 _ => Some(format!("{name} is gone, unread from byte {offset} of its text")),

@@ -224,8 +224,14 @@ impl Tracked {
         if self.plain && Mark::of(&guard, anchor.end) != anchor {
             return Ok(None);
         }
-        let cutter =
-            Cutter { turn: 0, cursor: self.cursor, marks: self.marks.clone(), around, stop: None };
+        let cutter = Cutter {
+            turn: 0,
+            cursor: self.cursor,
+            marks: self.marks.clone(),
+            around,
+            stop: None,
+            damage: None,
+        };
         Ok(Some(Reader {
             partition,
             name: self.home.name.as_str().into(),

@@ -67,8 +67,7 @@ impl Timing {
         let holder = files.clone().filter(holds).min_by_key(|file| file.clock.now());
         let newest = files.clone().filter_map(|file| file.clock.now()).max();
         let mut clock = holder.map_or(newest, |file| file.clock.now());
-        let silence =
-            files.clone().filter(|file| file.lost.is_none()).map(|file| file.quiet(looked)).min();
+        let silence = files.clone().map(|file| file.quiet(looked)).min();
         if let Some(silence) =
             silence.filter(|&silence| self.flush_after.is_some_and(|after| silence >= after))
             && live
