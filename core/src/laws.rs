@@ -1,11 +1,15 @@
-//! The checks behind this crate's laws, for testing your own saws and journals.
+//! The checks behind this crate's laws, for testing your own saws, journals and transports.
 //!
 //! Each takes its case as plain data, so any property-testing library can drive it.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::journal::{Appended, Journal, Page};
+use crate::plan::{NodeMemory, RunOptions, Station};
 use crate::saw::{Datum, Merge, Saw};
+use crate::{Executor, Graph, Keeper, Memory, Placement, Plan, Registry, Transport, Value};
 
 /// How a law was broken.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,4 +119,71 @@ pub fn check_journal<J: Journal>(
         same(("bounds after", call), journal.bounds(), Ok(first..model.len() as u64))?;
     }
     Ok(())
+}
+
+/// One node in a case for [`check_transport`].
+#[derive(Clone, Debug)]
+pub struct NodeCase {
+    /// Its inputs, each taken modulo the number of nodes before it.
+    pub inputs: Vec<usize>,
+    /// Modulo 4: at home, on one of two hosts, or on a third that is reached through the first.
+    pub host: u8,
+    /// Whether its output is kept.
+    pub kept: bool,
+    /// What it is built with.
+    pub argument: i64,
+}
+
+/// Checks that a placed and cached run of `nodes` equals a plain sequential walk. `connect` makes
+/// a transport to a station. `keepers` are home's and the three hosts', and may hold anything that
+/// earlier checks have left.
+pub fn check_transport(
+    mut connect: impl FnMut(Station) -> Arc<dyn Transport>,
+    executor: &Executor,
+    keepers: &[Option<Arc<dyn Keeper>>; 4],
+    nodes: &[NodeCase],
+) -> Result<(), Violation> {
+    let gather = |nodes: &BTreeSet<usize>, outputs: &[Value]| match nodes.first() {
+        None => "input".into(),
+        Some(&only) if nodes.len() == 1 => outputs[only].clone(),
+        Some(_) => {
+            nodes.iter().map(|&node| (node.to_string(), outputs[node].clone())).collect::<Value>()
+        }
+    };
+    let (mut graph, mut placement, mut memory, mut registry) =
+        (Graph::new(), Placement::new(), Memory::new(), Registry::new());
+    let (mut outputs, mut leaves) = (Vec::new(), BTreeSet::new());
+    placement.via("3", "1");
+    for (number, case) in nodes.iter().enumerate() {
+        let (id, inputs) = (
+            number.to_string(),
+            case.inputs.iter().filter_map(|input| input.checked_rem(number)).collect(),
+        );
+        outputs.push(vec![case.argument.into(), gather(&inputs, &outputs)].into());
+        leaves = &leaves - &inputs;
+        leaves.insert(number);
+        inputs.iter().fold(graph.node(&*id), |graph, input| graph.edge(input.to_string(), &*id));
+        placement.on((case.host % 4).to_string(), (case.host % 4 > 0).then_some(&*id));
+        memory.insert(
+            &*id,
+            NodeMemory { kept: case.kept, ..NodeMemory::frozen("tag", "").with(case.argument) },
+        );
+        registry.insert_with_context(id, |input, context| {
+            Ok(vec![context.arguments().clone(), input].into())
+        });
+    }
+    let station = |host: usize| {
+        let station = Station::new(host.to_string(), registry.clone()).memory(memory.clone());
+        keepers[host].iter().cloned().fold(station, Station::keeper)
+    };
+    let third = connect(station(3));
+    let options = RunOptions::default()
+        .transport("1", connect(station(1).transport("3", third)))
+        .transport("2", connect(station(2)));
+    let options =
+        keepers[0].iter().cloned().fold(options.memory(memory.clone()), RunOptions::keeper);
+    let plan = Plan::placed(&graph, &placement).map_err(|error| Violation(error.to_string()))?;
+    let result =
+        executor.run(&plan, &registry, "input".into(), options).map_err(|error| error.to_string());
+    same(format_args!("the plan\n{plan}"), result, Ok(gather(&leaves, &outputs)))
 }

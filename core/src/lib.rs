@@ -1,9 +1,10 @@
 //! Tidemill's vocabulary and pure logic. No dependencies, no I/O.
 //!
 //! - [`value`]: what flows between functions, one at a time or in columns.
-//! - [`plan`]: graphs of functions, and the executor that runs them.
+//! - [`plan`]: graphs of functions, where they run, and what is cached.
 //! - [`saw`]: aggregators whose states merge to the same bits in any order.
 //! - [`journal`]: the one durable primitive, for other crates to implement.
+//! - [`wait`]: handles that can be blocked on or awaited, and cancellation.
 //! - [`metrics`]: named counters and gauges.
 //!
 //! ```
@@ -24,10 +25,14 @@ pub mod metrics;
 pub mod plan;
 pub mod saw;
 pub mod value;
+pub mod wait;
 
 pub use journal::Journal;
 pub use metrics::{report_float, report_int};
-pub use plan::{Executor, Fact, Graph, Node, Plan, Registry, Watcher};
+pub use plan::{
+    Cargo, Executor, Fact, Graph, Host, Keeper, Keys, Memory, Node, Outcome, Placement, Plan,
+    Registry, Transport, Watcher,
+};
 pub use saw::{Datum, Export, Finish, Merge, Saw};
 pub use value::{Batch, Number, Opaque, Value};
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidemill_core::plan::{GraphError, NodeError};
-use tidemill_core::{Executor, Fact, Graph, Opaque, Plan, Registry, Value};
+use tidemill_core::plan::{GraphError, NodeError, RunOptions};
+use tidemill_core::{Executor, Fact, Graph, Host, Opaque, Plan, Registry, Value};
 
 fn pooled() -> Executor {
     Executor::with_threads(3.try_into().unwrap()).unwrap()
@@ -45,7 +45,7 @@ proptest! {
         let plan = Plan::new(&graph)?;
         prop_assert!(plan.sequences().is_sorted_by_key(|sequence| sequence.wave));
         for executor in [Executor::inline(), pooled()] {
-            let output = executor.run(&plan, &registry, "input".into(), None)?;
+            let output = executor.run(&plan, &registry, "input".into(), RunOptions::default())?;
             prop_assert_eq!(output, gather(&leaves, &outputs));
         }
     }
@@ -65,7 +65,7 @@ fn the_n_shape_keeps_its_parallelism() {
     });
     let plan = Plan::new(&graph).unwrap();
     assert_eq!(plan.to_string(), "wave 0\n  a\n  b\nwave 1\n  c (after a)\n  d (after a, b)\n");
-    pooled().run(&plan, &registry, Value::Null, None).unwrap();
+    pooled().run(&plan, &registry, Value::Null, RunOptions::default()).unwrap();
 }
 
 #[test]
@@ -79,7 +79,12 @@ fn a_value_is_freed_after_its_last_reader() {
     registry.insert("left", |_| Ok(Value::Null)).insert("right", |_| Ok(Value::Null));
     registry.insert("check", move |_| Ok(weak.upgrade().is_none().into()));
     let plan = Plan::new(&graph).unwrap();
-    let freed = Executor::inline().run(&plan, &registry, Opaque::new(payload).into(), None);
+    let freed = Executor::inline().run(
+        &plan,
+        &registry,
+        Opaque::new(payload).into(),
+        RunOptions::default(),
+    );
     assert_eq!(freed.unwrap(), true.into());
 }
 
@@ -92,8 +97,13 @@ fn a_panic_ends_the_run_and_names_the_node() {
     registry.insert("broken", |_| -> Result<Value, NodeError> { panic!("oh no") });
     let facts = Arc::new(Mutex::new(Vec::new()));
     let heard = facts.clone();
-    let watcher = Arc::new(move |fact: &Fact| heard.lock().unwrap().push(fact.clone()));
-    let error = pooled().run(&Plan::new(&graph).unwrap(), &registry, Value::Null, Some(watcher));
+    let watcher = move |fact: &Fact, _: Option<&Host>| heard.lock().unwrap().push(fact.clone());
+    let error = pooled().run(
+        &Plan::new(&graph).unwrap(),
+        &registry,
+        Value::Null,
+        RunOptions::default().watcher(watcher),
+    );
     assert_eq!(error.unwrap_err().to_string(), "node \"broken\" failed: panicked: oh no");
     assert!(matches!(
         facts.lock().unwrap()[..],
@@ -117,5 +127,8 @@ fn a_long_chain_needs_no_deep_stack() {
         registry.insert(id.as_str(), Ok);
     }
     let plan = Plan::new(Graph::new().chain(ids)).unwrap();
-    assert_eq!(Executor::inline().run(&plan, &registry, 1.into(), None).unwrap(), 1.into());
+    assert_eq!(
+        Executor::inline().run(&plan, &registry, 1.into(), RunOptions::default()).unwrap(),
+        1.into()
+    );
 }

@@ -8,6 +8,7 @@ pub type NodeId = Arc<str>;
 
 /// Nodes and the edges between them. Mistakes are reported when it is planned.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Graph {
     pub(super) nodes: Vec<NodeId>,
     pub(super) edges: Vec<(NodeId, NodeId)>,
@@ -46,17 +47,20 @@ impl Graph {
 pub enum GraphError {
     /// It has no nodes.
     Empty,
-    /// An edge names a node that was never added.
+    /// An edge or the placement names a node that was never added.
     UnknownNode(NodeId),
     /// Each of these nodes feeds the next, and the last feeds the first.
     Cycle(Vec<NodeId>),
+    /// The gateways on the way to this host go in a circle.
+    GatewayCycle(super::Host),
 }
 
 impl fmt::Display for GraphError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             GraphError::Empty => f.write_str("the graph has no nodes"),
-            GraphError::UnknownNode(id) => write!(f, "an edge names the unknown node {id:?}"),
+            GraphError::UnknownNode(id) => write!(f, "the graph has no node {id:?}"),
+            GraphError::GatewayCycle(host) => write!(f, "the gateways to {host:?} go in a circle"),
             GraphError::Cycle(ids) => write!(f, "the graph has a cycle: {}", ids.join(" → ")),
         }
     }

@@ -1,19 +1,23 @@
 //! Decides the shape of a run, in near-linear time and without recursion.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Graph, GraphError, NodeId};
+use super::links::{Links, Lists};
+use super::{Graph, GraphError, Host, NodeId, Placement, slices};
 
 /// The shape of a run: steps, strung into sequences, which fall into concurrent waves.
 ///
 /// A sequence waits for its own producers only, never for the rest of their wave, so every graph
 /// keeps its parallelism. A plan prints as text, and [`to_dot`](Self::to_dot) gives Graphviz.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
-    steps: Arc<[Step]>,
-    sequences: Arc<[Sequence]>,
+pub struct Plan(Arc<Shape>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Shape {
+    steps: Vec<Step>,
+    sequences: Vec<Sequence>,
+    placement: Placement,
 }
 
 /// One call of a node.
@@ -25,116 +29,119 @@ pub struct Step {
     pub inputs: Vec<usize>,
 }
 
-/// Steps that run one after another, each the only reader of the one before.
+/// Steps that start as one: here, a chain in which each is the only reader of the one before; on
+/// another host, a slice of any shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sequence {
     /// Its steps.
     pub steps: Range<usize>,
-    /// The sequences whose last outputs its first step takes.
-    pub producers: Vec<usize>,
-    /// The sequences that take its last output.
+    /// The host to which it is sent, if it is a slice.
+    pub host: Option<Host>,
+    /// The sequences that wait for it.
     pub readers: Vec<usize>,
     /// The length of the longest path of sequences that leads to it.
     pub wave: usize,
 }
 
 impl Plan {
-    /// Plans `graph`.
+    /// Plans `graph` to run here.
     pub fn new(graph: &Graph) -> Result<Plan, GraphError> {
-        let links = Links::new(graph)?;
-        let count = links.ids.len();
-        let mut waiting: Vec<usize> = links.inputs.iter().map(Vec::len).collect();
-        let mut heads: Vec<usize> = (0..count).filter(|&node| waiting[node] == 0).collect();
-        // For each planned node, its step and its sequence.
-        let mut placed = vec![(0, 0); count];
-        let (mut steps, mut sequences) = (Vec::with_capacity(count), Vec::<Sequence>::new());
-        while let Some(&head) = heads.get(sequences.len()) {
+        Plan::placed(graph, &Placement::default())
+    }
+
+    /// Plans `graph` to run where `placement` says.
+    pub fn placed(graph: &Graph, placement: &Placement) -> Result<Plan, GraphError> {
+        Plan::seen_from(None, graph, placement)
+    }
+
+    pub(super) fn seen_from(
+        here: Option<&Host>,
+        graph: &Graph,
+        placement: &Placement,
+    ) -> Result<Plan, GraphError> {
+        let links = Links::new(graph, placement.nodes())?;
+        let hop = |id: &&NodeId| {
+            placement.next_hop(id, here).map_err(|host| GraphError::GatewayCycle(host.clone()))
+        };
+        let hosts = links.ids.iter().map(hop).collect::<Result<Vec<_>, _>>()?;
+        let (count, units) = (hosts.len(), slices::units(&links, &hosts));
+        let members = Lists::new(count, links.order.iter().map(|&node| (units[node], node)));
+
+        // By unit: the edges into it from units that are not planned yet, its wave and its sequence.
+        let (mut waiting, mut waves, mut sequence_of) =
+            (vec![0; count], vec![0; count], vec![0; count]);
+        for node in 0..count {
+            waiting[units[node]] +=
+                links.inputs.of(node).iter().filter(|&&input| units[input] != units[node]).count();
+        }
+        let mut queue: Vec<usize> =
+            (0..count).filter(|&unit| units[unit] == unit && waiting[unit] == 0).collect();
+        let (mut steps, mut sequences, mut step_of) =
+            (Vec::with_capacity(count), Vec::<Sequence>::new(), vec![0; count]);
+        while let Some(&unit) = queue.get(sequences.len()) {
             let (index, first) = (sequences.len(), steps.len());
-            let mut node = head;
-            loop {
-                placed[node] = (steps.len(), index);
-                let inputs = links.inputs[node].iter().map(|&input| placed[input].0).collect();
-                steps.push(Step { node: links.ids[node].clone(), inputs });
-                match links.readers[node][..] {
-                    [only] if links.inputs[only].len() == 1 => node = only,
-                    _ => break,
+            sequence_of[unit] = index;
+            for &node in members.of(unit) {
+                step_of[node] = steps.len();
+                steps.push(Step {
+                    node: links.ids[node].clone(),
+                    inputs: links.inputs.of(node).iter().map(|&input| step_of[input]).collect(),
+                });
+                for &input in links.inputs.of(node).iter().filter(|&&input| units[input] != unit) {
+                    let readers = &mut sequences[sequence_of[units[input]]].readers;
+                    readers.extend((readers.last() != Some(&index)).then_some(index));
                 }
-                waiting[node] = 0;
+                for reader in links
+                    .readers
+                    .of(node)
+                    .iter()
+                    .map(|&reader| units[reader])
+                    .filter(|&reader| reader != unit)
+                {
+                    waves[reader] = waves[reader].max(waves[unit] + 1);
+                    waiting[reader] -= 1;
+                    queue.extend((waiting[reader] == 0).then_some(reader));
+                }
             }
-            for &reader in &links.readers[node] {
-                waiting[reader] -= 1;
-                heads.extend((waiting[reader] == 0).then_some(reader));
-            }
-            let producers: Vec<_> = links.inputs[head].iter().map(|&n| placed[n].1).collect();
-            producers.iter().for_each(|&producer| sequences[producer].readers.push(index));
-            let wave = producers.iter().map(|&p| sequences[p].wave + 1).max().unwrap_or(0);
             sequences.push(Sequence {
                 steps: first..steps.len(),
-                producers,
-                readers: vec![],
-                wave,
+                host: hosts[unit].cloned(),
+                readers: Vec::new(),
+                wave: waves[unit],
             });
         }
-        match waiting.iter().position(|&inputs| inputs > 0) {
-            Some(stuck) => Err(GraphError::Cycle(links.cycle_above(stuck, &waiting))),
-            None => Ok(Plan { steps: steps.into(), sequences: sequences.into() }),
-        }
+        Ok(Plan(Arc::new(Shape { steps, sequences, placement: placement.clone() })))
     }
 
     /// The steps, producers before readers.
     pub fn steps(&self) -> &[Step] {
-        &self.steps
+        &self.0.steps
     }
 
     /// The sequences, wave by wave.
     pub fn sequences(&self) -> &[Sequence] {
-        &self.sequences
+        &self.0.sequences
     }
 
     /// The sequences of each wave. Those of one wave can run at the same time.
     pub fn waves(&self) -> impl Iterator<Item = &[Sequence]> {
-        self.sequences.chunk_by(|a, b| a.wave == b.wave)
-    }
-}
-
-/// A graph by node number, without repeats.
-struct Links<'a> {
-    ids: Vec<&'a NodeId>,
-    inputs: Vec<Vec<usize>>,
-    readers: Vec<Vec<usize>>,
-}
-
-impl<'a> Links<'a> {
-    fn new(graph: &'a Graph) -> Result<Self, GraphError> {
-        let (mut ids, mut numbers) = (Vec::new(), HashMap::with_capacity(graph.nodes.len()));
-        for id in &graph.nodes {
-            numbers.entry(id).or_insert_with(|| {
-                ids.push(id);
-                ids.len() - 1
-            });
-        }
-        let number = |id| numbers.get(id).ok_or_else(|| GraphError::UnknownNode(NodeId::clone(id)));
-        let mut inputs = vec![Vec::new(); ids.len()];
-        for (from, to) in &graph.edges {
-            inputs[*number(to)?].push(*number(from)?);
-        }
-        let mut readers = vec![Vec::new(); ids.len()];
-        for (node, inputs) in inputs.iter_mut().enumerate() {
-            inputs.sort_unstable();
-            inputs.dedup();
-            inputs.iter().for_each(|&input| readers[input].push(node));
-        }
-        if ids.is_empty() { Err(GraphError::Empty) } else { Ok(Links { ids, inputs, readers }) }
+        self.sequences().chunk_by(|a, b| a.wave == b.wave)
     }
 
-    /// Every stuck node has a stuck input, so walking upstream must come round.
-    fn cycle_above(&self, mut node: usize, waiting: &[usize]) -> Vec<NodeId> {
-        let (mut path, mut place) = (Vec::new(), HashMap::new());
-        while !place.contains_key(&node) {
-            place.insert(node, path.len());
-            path.push(self.ids[node].clone());
-            node = self.inputs[node].iter().copied().find(|&n| waiting[n] > 0).unwrap_or(node);
+    /// The placement that it was made for.
+    pub fn placement(&self) -> &Placement {
+        &self.0.placement
+    }
+
+    /// The graph that it was made from, which is the form in which it travels.
+    pub fn graph(&self) -> Graph {
+        let (mut graph, steps) = (Graph::new(), self.steps());
+        for Step { node, inputs } in steps {
+            graph.node(node.clone());
+            graph
+                .edges
+                .extend(inputs.iter().map(|&input| (steps[input].node.clone(), node.clone())));
         }
-        path.drain(place[&node]..).rev().collect()
+        graph
     }
 }

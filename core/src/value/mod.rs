@@ -4,6 +4,7 @@
 //! way everywhere.
 
 mod batch;
+mod codec;
 mod column;
 mod number;
 mod scalar;
@@ -15,13 +16,13 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use batch::{Batch, LengthMismatch};
+pub use codec::{CodecError, DEPTH_MAX, PARTS_MAX};
 pub use column::{Buffers, Cell, Column, Span};
 pub use number::Number;
 pub use scalar::{Fault, Scalar};
 
 /// Any datum that a node can take or give.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Value {
     /// No value.
     #[default]
@@ -41,10 +42,8 @@ pub enum Value {
     /// A map, ordered by key.
     Map(Arc<BTreeMap<Arc<str>, Value>>),
     /// Rows, stored by column.
-    #[cfg_attr(feature = "serde", serde(skip))]
     Batch(Batch),
     /// Something that lives only in this process.
-    #[cfg_attr(feature = "serde", serde(skip))]
     Opaque(Opaque),
 }
 

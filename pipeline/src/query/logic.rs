@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidemill_core::plan::NodeError;
+use tidemill_core::plan::{NodeError, RunOptions};
 use tidemill_core::value::{Cell, Column, Scalar};
 use tidemill_core::{Batch, Executor, Opaque, Plan, Registry, Value};
 
@@ -100,7 +100,7 @@ impl Fold<Chunk> for QueryLogic {
         };
         lend(&mut self.desk.lock());
         let input = pack(Opaque::new(chunk.clone()), Batch::default());
-        let ran = Executor::inline().run(&self.plan, &self.registry, input, None);
+        let ran = Executor::inline().run(&self.plan, &self.registry, input, RunOptions::default());
         let mut desk = self.desk.lock();
         lend(&mut desk);
         notes.set_aside_records(&chunk, std::mem::take(&mut desk.set_aside));
