@@ -120,15 +120,20 @@ fn mistakes_in_a_graph_are_named() {
 }
 
 #[test]
-fn a_long_chain_needs_no_deep_stack() {
+fn a_long_chain_and_a_wide_fan_need_no_deep_stack() {
     let ids: Vec<String> = (0..100_000).map(|node| node.to_string()).collect();
-    let mut registry = Registry::new();
+    let (mut registry, mut chain, mut fan) = (Registry::new(), Graph::new(), Graph::new());
     for id in &ids {
         registry.insert(id.as_str(), Ok);
+        fan.chain(["split", id, "join"]);
     }
-    let plan = Plan::new(Graph::new().chain(ids)).unwrap();
-    assert_eq!(
-        Executor::inline().run(&plan, &registry, 1.into(), RunOptions::default()).unwrap(),
-        1.into()
-    );
+    registry.insert("split", Ok).insert("join", Ok);
+    chain.chain(ids.iter().map(String::as_str));
+    let joined: Value = ids.into_iter().map(|id| (id, Value::from(1))).collect();
+    for (graph, expected) in [(chain, 1.into()), (fan, joined)] {
+        let plan = Plan::new(&graph).unwrap();
+        assert!(
+            pooled().run(&plan, &registry, 1.into(), RunOptions::default()).unwrap() == expected
+        );
+    }
 }

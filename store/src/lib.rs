@@ -1,7 +1,9 @@
 //! [`Journal`](tidemill_core::Journal)s on real storage: an SQLite file or, with the feature
 //! `postgres`, a PostgreSQL database.
 //!
-//! Everything stored carries a checksum that is checked on every read, so damage is an error that
+//! [`DiskKeeper`] is a [`Keeper`](tidemill_core::Keeper) on disk.
+//!
+//! Everything in a journal carries a checksum that is checked on every read, so damage is an error that
 //! names its place, never a shorter or an emptier log.
 //!
 //! ```
@@ -16,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod keeper;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seal;
@@ -23,4 +26,5 @@ mod sqlite;
 
 #[cfg(feature = "postgres")]
 pub use self::postgres::{PostgresConfig, PostgresJournal, PostgresLease, PostgresLeaseholder};
+pub use keeper::DiskKeeper;
 pub use sqlite::SqliteJournal;

@@ -9,12 +9,14 @@ use tidemill_core::journal::Page;
 /// What is wrong with a stored row.
 pub(crate) struct Damage(pub(crate) String);
 
-pub(crate) fn entry_checksum(name: &str, number: u64, bytes: &[u8]) -> i64 {
+pub(crate) fn checksum<const N: usize>(parts: [&[u8]; N]) -> i64 {
     let mut hasher = crc32fast::Hasher::new();
-    for part in [name.as_bytes(), &number.to_le_bytes(), bytes] {
-        hasher.update(part);
-    }
+    parts.iter().for_each(|part| hasher.update(part));
     hasher.finalize().into()
+}
+
+pub(crate) fn entry_checksum(name: &str, number: u64, bytes: &[u8]) -> i64 {
+    checksum([name.as_bytes(), &number.to_le_bytes(), bytes])
 }
 
 pub(crate) fn bounds_checksum(name: &str, bounds: &Range<u64>) -> i64 {

@@ -30,6 +30,9 @@ enum Task {
     },
     /// Check windowed queries against DuckDB on a folder of public data sets
     Agree { folder: PathBuf },
+    /// The other process of the benchmark `dispatch`
+    #[command(hide = true)]
+    Host { key: PathBuf },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -37,5 +40,6 @@ fn main() -> anyhow::Result<()> {
         Task::Demo { name } => name.run(),
         Task::Bench { names, json } => bench::run(&names, json),
         Task::Agree { folder } => agree::run(&folder),
+        Task::Host { key } => bench::plans::host(&key),
     }
 }

@@ -1,8 +1,9 @@
 //! The workspace: where things are built, and how commands are run.
 
 use std::env;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,20 @@ pub(crate) fn binary() -> Result<PathBuf> {
     Ok(target()?.join("release/tidemill"))
 }
 
+/// Builds an example, beside the binary's own packages so that the build is shared with it.
+pub(crate) fn example(package: &str, name: &str) -> Result<PathBuf> {
+    let packages = ["--package", "tidemill", "--package", package];
+    succeed(cargo().args(["build", "--release", "--example", name]).args(packages))?;
+    Ok(target()?.join("release/examples").join(name))
+}
+
+/// What `command` prints, if it succeeds.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let ended = command.stderr(Stdio::inherit()).output()?;
+    ensure!(ended.status.success(), "{:?} ended with {}", command.get_program(), ended.status);
+    Ok(String::from_utf8(ended.stdout)?)
+}
+
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
     let status = command.status().with_context(|| format!("cannot start {program:?}"))?;
@@ -41,6 +56,15 @@ pub(crate) fn succeed(command: &mut Command) -> Result<()> {
 
 /// A process that is killed when it is dropped.
 pub(crate) struct Background(pub(crate) Child);
+
+impl Background {
+    /// Starts a server, and gives the address that it prints first.
+    pub(crate) fn serving(command: &mut Command) -> Result<(Background, String)> {
+        let mut server = Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        let first = server.0.stdout.take().and_then(|out| BufReader::new(out).lines().next());
+        Ok((server, first.context("a server ended at its start")??))
+    }
+}
 
 impl Drop for Background {
     fn drop(&mut self) {

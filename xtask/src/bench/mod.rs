@@ -2,6 +2,7 @@
 //! compared. A peer that cannot be installed is reported as missing.
 
 mod follow;
+pub(crate) mod plans;
 mod queries;
 mod reclock;
 
@@ -43,6 +44,9 @@ pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
     all.push(("reclock", Box::new(reclock::measure)));
     all.push(("latency", Box::new(follow::latency)));
     all.push(("idle", Box::new(follow::idle)));
+    all.push(("plan-chain", Box::new(|| plans::at_home(plans::Shape::Chain))));
+    all.push(("plan-fan", Box::new(|| plans::at_home(plans::Shape::Fan))));
+    all.push(("dispatch", Box::new(plans::dispatch)));
     let known: Vec<&str> = all.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));

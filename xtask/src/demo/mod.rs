@@ -2,6 +2,7 @@
 
 mod crash;
 mod live;
+mod plan;
 mod reclock;
 
 use anyhow::Result;
@@ -14,6 +15,8 @@ pub(crate) enum Demo {
     Reclock,
     /// A job follows a log through rotations and a crash, and its standby takes over
     Live,
+    /// A graph runs on three processes, and then again from the cache
+    Plan,
 }
 
 impl Demo {
@@ -22,6 +25,7 @@ impl Demo {
             Demo::Crash => crash::run(),
             Demo::Reclock => reclock::run(),
             Demo::Live => live::run(),
+            Demo::Plan => plan::run(),
         }
     }
 }

@@ -10,13 +10,8 @@ use crate::project;
 const RECORDS: usize = 30;
 
 pub(super) fn run() -> Result<()> {
-    // Beside the binary's own packages, so that the build is shared with it.
-    let packages = ["--package", "tidemill", "--package", "tidemill-reclock"];
-    project::succeed(
-        project::cargo().args(["build", "--release", "--example", "partitions"]).args(packages),
-    )?;
     let (example, folder) =
-        (project::target()?.join("release/examples/partitions"), tempfile::tempdir()?);
+        (project::example("tidemill-reclock", "partitions")?, tempfile::tempdir()?);
     let start = || {
         Command::new(&example)
             .arg(folder.path().join("remap.sqlite"))

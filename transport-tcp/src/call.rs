@@ -1,0 +1,215 @@
+//! A call, as its caller sees it.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tidemill_core::wait::{Cancel, Promise, block_on};
+
+use crate::LinkError;
+use crate::frames::{Kind, Message, OVERHEAD_BYTES};
+use crate::handshake::Role;
+use crate::link::{Endpoint, Link};
+use crate::spin::Spin;
+
+/// Something that comes back from a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// A message on the way to the reply.
+    Note(Vec<u8>),
+    /// The reply, which ends the call.
+    Reply(Vec<u8>),
+}
+
+/// A call in flight: block on it, or await its reply. Dropping it cancels it.
+pub struct Call {
+    link: Arc<Link<Calls>>,
+    number: u64,
+}
+
+/// The client's end of a link.
+pub(crate) struct Calls {
+    state: Mutex<State>,
+    spin: Spin,
+}
+
+#[derive(Default)]
+struct State {
+    connected: Option<Promise<Result<(), LinkError>>>,
+    open: HashMap<u64, Mailbox>,
+    last_number: u64,
+    /// The notes that nobody has taken yet.
+    note_bytes: usize,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    notes: VecDeque<Vec<u8>>,
+    end: Option<Result<Vec<u8>, LinkError>>,
+    waker: Option<Waker>,
+}
+
+impl Calls {
+    pub(crate) fn new(connected: Promise<Result<(), LinkError>>) -> Calls {
+        Calls {
+            state: Mutex::new(State { connected: Some(connected), ..State::default() }),
+            spin: Spin::default(),
+        }
+    }
+}
+
+impl Endpoint for Calls {
+    const ROLE: Role = Role::Client;
+
+    fn established(&self) {
+        let connected = self.state.lock().connected.take();
+        connected.into_iter().for_each(|connected| connected.keep(Ok(())));
+    }
+
+    fn message(
+        link: &Arc<Link<Calls>>,
+        Message { call, kind, body }: Message,
+    ) -> Result<(), LinkError> {
+        let mut guard = link.endpoint.state.lock();
+        let State { open, note_bytes, .. } = &mut *guard;
+        // A call that was dropped may still be answered.
+        let Some(mailbox) = open.get_mut(&call).filter(|mailbox| mailbox.end.is_none()) else {
+            return Ok(());
+        };
+        match kind {
+            Kind::Note if *note_bytes > link.config.message_bytes_max => {
+                return Err(LinkError::TooLarge(*note_bytes));
+            }
+            Kind::Note => {
+                *note_bytes += body.len() + OVERHEAD_BYTES;
+                mailbox.notes.push_back(body);
+            }
+            Kind::Reply => mailbox.end = Some(Ok(body)),
+            Kind::Busy => mailbox.end = Some(Err(LinkError::Busy)),
+            Kind::Dropped => mailbox.end = Some(Err(LinkError::Dropped)),
+            _ => return Err(LinkError::Malformed(format!("a server sent a {kind:?}"))),
+        }
+        let waker = mailbox.waker.take();
+        drop(guard);
+        waker.into_iter().for_each(Waker::wake);
+        Ok(())
+    }
+
+    fn closed(&self, why: &LinkError) {
+        let mut state = self.state.lock();
+        let fail = |mailbox: &mut Mailbox| {
+            mailbox.end.get_or_insert_with(|| Err(why.clone()));
+            mailbox.waker.take()
+        };
+        let wakers: Vec<Waker> = state.open.values_mut().filter_map(fail).collect();
+        let connected = state.connected.take();
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        connected.into_iter().for_each(|connected| connected.keep(Err(why.clone())));
+    }
+}
+
+impl Call {
+    /// After an error, the request was not sent.
+    pub(crate) fn start(link: Arc<Link<Calls>>, request: Vec<u8>) -> Result<Call, LinkError> {
+        let mut state = link.endpoint.state.lock();
+        state.last_number += 1;
+        let (number, alone) = (state.last_number, state.open.is_empty());
+        state.open.insert(number, Mailbox::default());
+        drop(state);
+        let call = Call { link, number };
+        call.link
+            .send(Message { call: number, kind: Kind::Request, body: request }, alone)
+            .map(|()| call)
+    }
+
+    /// The next note, or the reply.
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Answer, LinkError>> {
+        let State { open, note_bytes, .. } = &mut *self.link.endpoint.state.lock();
+        let Some(mailbox) = open.get_mut(&self.number) else {
+            return Poll::Ready(Err(LinkError::Closed));
+        };
+        if let Some(note) = mailbox.notes.pop_front() {
+            *note_bytes -= note.len() + OVERHEAD_BYTES;
+            return Poll::Ready(Ok(Answer::Note(note)));
+        }
+        let Some(end) = mailbox.end.take() else {
+            mailbox.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        };
+        open.remove(&self.number);
+        Poll::Ready(end.map(Answer::Reply))
+    }
+
+    /// Blocks for the next note, or the reply.
+    pub fn next(
+        &mut self,
+        deadline: Instant,
+        cancel: Option<&Cancel>,
+    ) -> Result<Answer, LinkError> {
+        let link = self.link.clone();
+        let mut look = || self.poll_next(&mut Context::from_waker(Waker::noop()));
+        let mut answer = look();
+        if answer.is_pending() && link.endpoint.spin.is_due() {
+            link.spinning(|read| {
+                link.endpoint.spin.until(|| {
+                    read();
+                    answer = look();
+                    answer.is_ready()
+                })
+            });
+        }
+        if let Poll::Ready(answer) = answer {
+            return answer;
+        }
+        link.flush();
+        let next = poll_fn(|context| match cancel.map(|cancel| cancel.poll_cancelled(context)) {
+            Some(Poll::Ready(())) => Poll::Ready(Err(LinkError::Cancelled)),
+            _ => self.poll_next(context),
+        });
+        block_on(next, Some(deadline)).unwrap_or(Err(LinkError::TimedOut))
+    }
+
+    /// Blocks for the reply, passing over any notes.
+    pub fn reply(mut self, deadline: Instant) -> Result<Vec<u8>, LinkError> {
+        loop {
+            if let Answer::Reply(reply) = self.next(deadline, None)? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Closes the whole link, because the other end has sent nonsense.
+    pub fn reject(self, why: String) {
+        self.link.close(LinkError::Malformed(why));
+    }
+}
+
+impl Future for Call {
+    type Output = Result<Vec<u8>, LinkError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            if let Answer::Reply(reply) = std::task::ready!(self.poll_next(context))? {
+                return Poll::Ready(Ok(reply));
+            }
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let mut state = self.link.endpoint.state.lock();
+        let Some(mailbox) = state.open.remove(&self.number) else { return };
+        state.note_bytes -=
+            mailbox.notes.iter().map(|note| note.len() + OVERHEAD_BYTES).sum::<usize>();
+        drop(state);
+        if mailbox.end.is_none() {
+            let _ = self.link.send(Message::empty(self.number, Kind::Cancel), true);
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Messages as frames on one stream of bytes. Reads no clock, does no I/O.
+//!
+//! A frame is a length (four bytes), a call number (eight), a kind whose top bit says that more
+//! frames of the message follow, and that many bytes. Numbers are little-endian. One call's
+//! messages keep their order; those of different calls take turns, frame by frame.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::LinkError;
+
+const HEADER_BYTES: usize = 13;
+const FRAME_BYTES_MAX: usize = 64 << 10;
+/// A message up to this size is copied, to share a write with others. A larger one never is.
+const COALESCED_BYTES_MAX: usize = 16 << 10;
+const MORE: u8 = 0x80;
+/// What each message is held to cost besides its bytes, so that empty ones are bounded too.
+pub(crate) const OVERHEAD_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Heartbeat,
+    Request,
+    Cancel,
+    Note,
+    Reply,
+    /// In place of a reply: the call was not started, or it was dropped.
+    Busy,
+    Dropped,
+}
+
+const KINDS: [Kind; 7] = [
+    Kind::Heartbeat,
+    Kind::Request,
+    Kind::Cancel,
+    Kind::Note,
+    Kind::Reply,
+    Kind::Busy,
+    Kind::Dropped,
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Message {
+    pub(crate) call: u64,
+    pub(crate) kind: Kind,
+    pub(crate) body: Vec<u8>,
+}
+
+impl Message {
+    pub(crate) fn empty(call: u64, kind: Kind) -> Message {
+        Message { call, kind, body: Vec::new() }
+    }
+
+    fn put_header(&self, len: usize, more: bool, out: &mut Vec<u8>) {
+        out.extend_from_slice(&(len as u32).to_le_bytes());
+        out.extend_from_slice(&self.call.to_le_bytes());
+        out.push(self.kind as u8 | if more { MORE } else { 0 });
+    }
+}
+
+/// What is waiting to be written.
+#[derive(Default)]
+pub(crate) struct Outbound {
+    /// Being written: whole small frames, perhaps then the header of a large message's next frame.
+    head: VecDeque<u8>,
+    /// What is left of that frame's body, which is the next of the first message in `large`.
+    body_left: usize,
+    /// Whether there is such a frame.
+    framing: bool,
+    /// Small frames that came while that was being written.
+    small: Vec<u8>,
+    /// For each call with a large message, its messages and how much of the first is written.
+    large: VecDeque<(VecDeque<Message>, usize)>,
+    large_bytes: usize,
+}
+
+impl Outbound {
+    pub(crate) fn bytes(&self) -> usize {
+        self.head.len() + self.small.len() + self.large_bytes
+    }
+
+    /// Bytes that are not a frame, during the handshake.
+    pub(crate) fn push_raw(&mut self, bytes: &[u8]) {
+        self.small.extend_from_slice(bytes);
+    }
+
+    pub(crate) fn push(&mut self, message: Message) {
+        let behind = self.large.iter_mut().find(|(messages, _)| messages[0].call == message.call);
+        if behind.is_none() && message.body.len() <= COALESCED_BYTES_MAX {
+            message.put_header(message.body.len(), false, &mut self.small);
+            return self.small.extend_from_slice(&message.body);
+        }
+        self.large_bytes += message.body.len() + OVERHEAD_BYTES;
+        match behind {
+            Some((messages, _)) => messages.push_back(message),
+            None => self.large.push_back(([message].into(), 0)),
+        }
+    }
+
+    /// The bytes to write next, in two parts.
+    pub(crate) fn poll_transmit(&mut self) -> Option<[&[u8]; 2]> {
+        if self.head.is_empty() && self.body_left == 0 {
+            self.end_frame();
+            if let Some((messages, written)) = self.large.front() {
+                let left = messages[0].body.len() - written;
+                self.body_left = left.min(FRAME_BYTES_MAX);
+                messages[0].put_header(self.body_left, left > FRAME_BYTES_MAX, &mut self.small);
+            }
+            let spare = std::mem::replace(&mut self.head, std::mem::take(&mut self.small).into());
+            self.small = Some(Vec::from(spare))
+                .filter(|spare| spare.capacity() <= 2 * FRAME_BYTES_MAX)
+                .unwrap_or_default();
+            self.framing = !self.large.is_empty();
+        }
+        let body = self
+            .large
+            .front()
+            .map_or(&[][..], |(messages, written)| &messages[0].body[*written..][..self.body_left]);
+        Some([self.head.as_slices().0, body])
+            .filter(|parts| parts.iter().any(|part| !part.is_empty()))
+    }
+
+    pub(crate) fn handle_written(&mut self, len: usize) {
+        let of_body = len.saturating_sub(self.head.len());
+        self.head.drain(..len - of_body);
+        if let Some((_, written)) = self.large.front_mut() {
+            (*written, self.body_left, self.large_bytes) =
+                (*written + of_body, self.body_left - of_body, self.large_bytes - of_body);
+        }
+    }
+
+    /// After a large message's frame, the next call has its turn.
+    fn end_frame(&mut self) {
+        let Some((mut messages, mut written)) = self.large.pop_front_if(|_| self.framing) else {
+            return;
+        };
+        if messages.pop_front_if(|message| message.body.len() == written).is_some() {
+            (written, self.large_bytes) = (0, self.large_bytes - OVERHEAD_BYTES);
+        }
+        self.large.extend((!messages.is_empty()).then_some((messages, written)));
+    }
+}
+
+/// Puts messages together from bytes as they come. It allocates only for bytes that have come.
+#[derive(Default)]
+pub(crate) struct Inbound {
+    header: Vec<u8>,
+    /// The frame being read: its message so far, what is left of it, and whether more follow.
+    frame: Option<(Message, usize, bool)>,
+    partial: HashMap<u64, Message>,
+    partial_bytes: usize,
+}
+
+impl Inbound {
+    /// Takes bytes off the front of `bytes` until they make a message.
+    pub(crate) fn next(
+        &mut self,
+        bytes: &mut &[u8],
+        message_bytes_max: usize,
+    ) -> Result<Option<Message>, LinkError> {
+        loop {
+            let mut take =
+                |wanted: usize| bytes.split_off(..wanted.min(bytes.len())).unwrap_or_default();
+            let (mut message, left, more) = match self.frame.take() {
+                Some(frame) => frame,
+                None => {
+                    self.header.extend_from_slice(take(HEADER_BYTES - self.header.len()));
+                    let Ok(header) = self.header[..].try_into() else { return Ok(None) };
+                    self.header.clear();
+                    self.start_frame(header, message_bytes_max)?
+                }
+            };
+            let part = take(left);
+            message.body.extend_from_slice(part);
+            if part.len() < left {
+                self.frame = Some((message, left - part.len(), more));
+                return Ok(None);
+            } else if !more {
+                return Ok(Some(message));
+            }
+            self.partial_bytes += message.body.len() + OVERHEAD_BYTES;
+            self.partial.insert(message.call, message);
+        }
+    }
+
+    fn start_frame(
+        &mut self,
+        header: [u8; HEADER_BYTES],
+        message_bytes_max: usize,
+    ) -> Result<(Message, usize, bool), LinkError> {
+        let [a, b, c, d, call @ .., kind] = header;
+        let (len, call) = (u32::from_le_bytes([a, b, c, d]) as usize, u64::from_le_bytes(call));
+        let malformed = |why: &str| LinkError::Malformed(why.to_owned());
+        let (more, &kind) = (
+            kind & MORE != 0,
+            KINDS
+                .get(usize::from(kind & !MORE))
+                .ok_or_else(|| malformed("a frame is of no known kind"))?,
+        );
+        let earlier = self
+            .partial
+            .remove(&call)
+            .inspect(|message| self.partial_bytes -= message.body.len() + OVERHEAD_BYTES);
+        let message = earlier.unwrap_or(Message::empty(call, kind));
+        let size = message.body.len() + len;
+        if len > FRAME_BYTES_MAX
+            || size > message_bytes_max
+            || self.partial_bytes + size > 2 * message_bytes_max
+        {
+            return Err(LinkError::TooLarge(size));
+        }
+        (message.kind == kind)
+            .then_some((message, len, more))
+            .ok_or_else(|| malformed("a message changes its kind"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Moves at most `len` bytes across.
+    fn transfer(
+        from: &mut Outbound,
+        to: &mut Inbound,
+        len: usize,
+        arrived: &mut Vec<Message>,
+    ) -> bool {
+        let Some(mut bytes) = from.poll_transmit().map(|parts| parts.concat()) else {
+            return false;
+        };
+        bytes.truncate(len);
+        from.handle_written(bytes.len());
+        let mut rest = &bytes[..];
+        arrived.extend(std::iter::from_fn(|| to.next(&mut rest, 1 << 22).unwrap()));
+        true
+    }
+
+    #[test]
+    fn a_large_message_holds_up_no_small_one() {
+        let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
+        from.push(Message { call: 1, kind: Kind::Request, body: vec![1; 1 << 22] });
+        transfer(&mut from, &mut to, 100, &mut arrived);
+        from.push(Message::empty(2, Kind::Request));
+        (0..2).for_each(|_| assert!(transfer(&mut from, &mut to, usize::MAX, &mut arrived)));
+        assert_eq!(arrived, [Message::empty(2, Kind::Request)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_calls_messages_arrive_whole_and_in_order(
+            steps in prop::collection::vec((0..3u64, prop_oneof![0..3usize, 0..40_000usize, Just(1 << 16), 0..200_000usize], 1..150_000usize), 1..12),
+        ) {
+            let (mut from, mut to, mut sent, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new(), Vec::new());
+            for (number, (call, size, len)) in steps.into_iter().enumerate() {
+                sent.push(Message { call, kind: Kind::Note, body: (number..number + size).map(|n| n as u8).collect() });
+                from.push(sent[number].clone());
+                transfer(&mut from, &mut to, len % [20, usize::MAX][number % 2] + 1, &mut arrived);
+            }
+            while transfer(&mut from, &mut to, 50_000, &mut arrived) {}
+            [&mut sent, &mut arrived].into_iter().for_each(|messages| messages.sort_by_key(|message| message.call));
+            prop_assert!(sent == arrived);
+            prop_assert_eq!((from.bytes(), to.partial_bytes), (0, 0));
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! One connection: the thin shell that joins a socket to the handshake and the frames.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+use parking_lot::Mutex;
+
+use crate::frames::{Inbound, Kind, Message, Outbound};
+use crate::handshake::{Handshake, Role};
+use crate::reactor::{Reactor, Served};
+use crate::socket::Socket;
+use crate::{Config, LinkError, key, tls};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const READ_BYTES: usize = 256 << 10;
+/// How many reads or writes one link gets before the others have their turn.
+const BURST_MAX: usize = 16;
+
+/// What a link is for. No call may block.
+pub(crate) trait Endpoint: Send + Sync + Sized + 'static {
+    const ROLE: Role;
+
+    fn established(&self) {}
+    /// An error closes the link.
+    fn message(link: &Arc<Link<Self>>, message: Message) -> Result<(), LinkError>;
+    fn closed(&self, why: &LinkError);
+}
+
+pub(crate) struct Link<E> {
+    pub(crate) endpoint: E,
+    pub(crate) config: Arc<Config>,
+    pub(crate) reactor: &'static Reactor,
+    peer: SocketAddr,
+    token: Token,
+    /// Held while messages are handed on, which keeps them in order. Taken before `io`.
+    reading: Mutex<Reading>,
+    io: Mutex<Io>,
+}
+
+struct Reading {
+    handshake: Option<Handshake>,
+    inbound: Inbound,
+    /// When the last bytes came or, during the handshake, when that began.
+    heard: Instant,
+}
+
+struct Io {
+    socket: Socket,
+    outbound: Outbound,
+    established: bool,
+    closed: Option<LinkError>,
+    spoke: Instant,
+    unflushed: bool,
+    /// Threads that are reading for themselves, so that the reactor need not wake.
+    spinners: usize,
+    registered: Option<Interest>,
+}
+
+impl<E: Endpoint> Link<E> {
+    pub(crate) fn open(tcp: TcpStream, config: Arc<Config>, endpoint: E) -> io::Result<Arc<Self>> {
+        let (reactor, peer, now) = (Reactor::get()?, tcp.peer_addr()?, Instant::now());
+        let local =
+            [peer, tcp.local_addr()?].iter().all(|end| end.ip().to_canonical().is_loopback());
+        let handshake =
+            Handshake::new(E::ROLE, &config.key, config.encrypt_loopback || !local, key::random()?);
+        let mut socket = Socket::new(tcp)?;
+        // A new socket always has room for it.
+        socket.tcp.write_all(handshake.hello())?;
+        let (outbound, established, closed, unflushed, spinners, registered) = Default::default();
+        let io = Mutex::new(Io {
+            socket,
+            outbound,
+            established,
+            closed,
+            spoke: now,
+            unflushed,
+            spinners,
+            registered,
+        });
+        let reading = Mutex::new(Reading {
+            handshake: Some(handshake),
+            inbound: Inbound::default(),
+            heard: now,
+        });
+        let link =
+            Arc::new(Link { endpoint, config, reactor, peer, token: reactor.token(), reading, io });
+        reactor.insert(link.token, link.clone());
+        let _ = link.with_io(|_| Ok(()));
+        Ok(link)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.io.lock().closed.is_none()
+    }
+
+    pub(crate) fn is_established(&self) -> bool {
+        self.io.lock().established
+    }
+
+    /// Queues `message`. Unless it is `urgent`, it may wait a moment to share a write with others.
+    /// After an error, none of it has been sent or will be.
+    pub(crate) fn send(&self, message: Message, urgent: bool) -> Result<(), LinkError> {
+        let (len, limit, mut queued) = (message.body.len(), self.config.message_bytes_max, false);
+        if len > limit {
+            return Err(LinkError::TooLarge(len));
+        }
+        let sent = self.with_io(|io| {
+            queued = io.outbound.bytes() + len <= 2 * limit;
+            if queued {
+                io.outbound.push(message);
+                io.unflushed = true;
+            }
+            if urgent { io.flush() } else { Ok(()) }
+        });
+        if queued { Ok(()) } else { sent.and(Err(LinkError::Busy)) }
+    }
+
+    pub(crate) fn flush(&self) {
+        let _ = self.with_io(Io::flush);
+    }
+
+    /// Runs `wait`, which is given a function that reads whatever has come.
+    pub(crate) fn spinning<T>(self: &Arc<Self>, wait: impl FnOnce(&dyn Fn()) -> T) -> T {
+        let count = |by: isize| {
+            let _ = self.with_io(|io| {
+                io.spinners = io.spinners.wrapping_add_signed(by);
+                io.flush()
+            });
+        };
+        count(1);
+        let outcome = wait(&|| {
+            self.reading.try_lock().into_iter().for_each(|mut reading| self.read(&mut reading))
+        });
+        count(-1);
+        outcome
+    }
+
+    pub(crate) fn close(&self, why: LinkError) {
+        let mut io = self.io.lock();
+        if io.closed.is_some() {
+            return;
+        }
+        // TLS may have a reason to give.
+        let _ = io.socket.flush();
+        let _ = io.socket.tcp.shutdown(Shutdown::Both);
+        let _ = self.reactor.registry.deregister(&mut io.socket.tcp);
+        (io.closed, io.outbound) = (Some(why.clone()), Outbound::default());
+        drop(io);
+        match why {
+            LinkError::Closed => tracing::debug!(peer = %self.peer, "a link was closed"),
+            _ => tracing::warn!(peer = %self.peer, "closed a link: {why}"),
+        }
+        self.endpoint.closed(&why);
+        self.reactor.remove(self.token);
+    }
+
+    /// Runs `work` on an open link, and closes the link if that fails.
+    fn with_io<T>(&self, work: impl FnOnce(&mut Io) -> io::Result<T>) -> Result<T, LinkError> {
+        let mut io = self.io.lock();
+        io.closed.clone().map_or(Ok(()), Err)?;
+        let outcome = work(&mut io).and_then(|outcome| self.register(&mut io).map(|()| outcome));
+        drop(io);
+        outcome.map_err(LinkError::from).inspect_err(|why| self.close(why.clone()))
+    }
+
+    fn register(&self, io: &mut Io) -> io::Result<()> {
+        let wanted = [
+            (io.spinners == 0).then_some(Interest::READABLE),
+            io.unflushed.then_some(Interest::WRITABLE),
+        ];
+        let (wanted, registry) =
+            (wanted.into_iter().flatten().reduce(Interest::add), &self.reactor.registry);
+        match (std::mem::replace(&mut io.registered, wanted), wanted) {
+            (before, _) if before == wanted => Ok(()),
+            (None, Some(interest)) => registry.register(&mut io.socket.tcp, self.token, interest),
+            (Some(_), Some(interest)) => {
+                registry.reregister(&mut io.socket.tcp, self.token, interest)
+            }
+            (_, None) => registry.deregister(&mut io.socket.tcp),
+        }
+    }
+
+    /// Asks the reactor to come back to a socket that may still be ready.
+    fn rearm(&self, io: &mut Io) -> io::Result<()> {
+        io.registered.map_or(Ok(()), |interest| {
+            self.reactor.registry.reregister(&mut io.socket.tcp, self.token, interest)
+        })
+    }
+
+    fn read(self: &Arc<Self>, reading: &mut Reading) {
+        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
+        let read = BUFFER.with_borrow_mut(|buffer| {
+            for _ in 0..BURST_MAX {
+                let wanted = reading.handshake.as_ref().map_or(READ_BYTES, Handshake::wanted);
+                match self.with_io(|io| io.socket.read(&mut buffer[..wanted]))? {
+                    None => return Ok(()),
+                    Some(0) => {
+                        return Err(reading
+                            .handshake
+                            .as_ref()
+                            .map_or(LinkError::Closed, Handshake::closed));
+                    }
+                    Some(len) => self.take_in(reading, &buffer[..len])?,
+                }
+            }
+            // What TLS has already decrypted is no event on the socket, but being writable is.
+            self.with_io(|io| {
+                io.unflushed = true;
+                self.rearm(io)
+            })
+        });
+        read.unwrap_or_else(|why| self.close(why));
+    }
+
+    fn take_in(self: &Arc<Self>, reading: &mut Reading, mut bytes: &[u8]) -> Result<(), LinkError> {
+        let Some(handshake) = &mut reading.handshake else {
+            reading.heard = Instant::now();
+            while let Some(message) =
+                reading.inbound.next(&mut bytes, self.config.message_bytes_max)?
+            {
+                if message.kind != Kind::Heartbeat {
+                    E::message(self, message)?;
+                }
+            }
+            return Ok(());
+        };
+        let progress = handshake.handle_bytes(bytes)?;
+        self.with_io(|io| {
+            if progress.start_tls {
+                io.socket.tls = Some(
+                    tls::connection(E::ROLE, &self.config.key, self.peer.ip())
+                        .map_err(io::Error::other)?
+                        .into(),
+                );
+            }
+            progress.send.iter().for_each(|proof| io.outbound.push_raw(proof));
+            io.established = progress.done;
+            Ok(())
+        })?;
+        if progress.done {
+            (reading.handshake, reading.heard) = (None, Instant::now());
+            self.endpoint.established();
+        }
+        Ok(())
+    }
+}
+
+impl Io {
+    fn flush(&mut self) -> io::Result<()> {
+        self.unflushed = true;
+        while let Some(parts) = self.outbound.poll_transmit() {
+            let Some(len) = self.socket.write(parts)? else { return Ok(()) };
+            self.outbound.handle_written(len);
+            self.spoke = Instant::now();
+        }
+        self.unflushed = !self.socket.flush()?;
+        Ok(())
+    }
+}
+
+impl<E: Endpoint> Served for Link<E> {
+    fn ready(self: Arc<Self>) {
+        self.read(&mut self.reading.lock());
+        self.flush();
+    }
+
+    fn tick(self: Arc<Self>, now: Instant) {
+        let mut reading = self.reading.lock();
+        let overdue = |reading: &Reading| match reading.handshake {
+            Some(_) => (now.saturating_duration_since(reading.heard) > self.config.handshake_max)
+                .then_some(LinkError::Stalled),
+            None => (now.saturating_duration_since(reading.heard) > self.config.silence_max)
+                .then_some(LinkError::Silent),
+        };
+        // It may be this process that was not listening.
+        if overdue(&reading).is_some() {
+            self.read(&mut reading);
+        }
+        if let Some(why) = overdue(&reading) {
+            return self.close(why);
+        }
+        let _ = self.with_io(|io| {
+            if io.established
+                && !io.unflushed
+                && now.saturating_duration_since(io.spoke) >= HEARTBEAT
+            {
+                io.outbound.push(Message::empty(0, Kind::Heartbeat));
+            }
+            io.flush()
+        });
+    }
+}

@@ -1,0 +1,207 @@
+//! Accepts links, and hands their calls to a service.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use mio::net::TcpListener;
+use mio::{Interest, Token};
+use parking_lot::Mutex;
+use tidemill_core::wait::Cancel;
+
+use crate::frames::{Kind, Message};
+use crate::handshake::Role;
+use crate::link::{Endpoint, Link};
+use crate::reactor::{Reactor, Served};
+use crate::socket::unless_blocked;
+use crate::{Config, LinkError};
+
+/// How many links may be unproven at once. A further one closes the oldest of them.
+const STRANGERS_MAX: usize = 128;
+
+/// Answers calls. Closures are services.
+pub trait Service: Send + Sync + 'static {
+    /// Answers `request` through `responder`, now or later. It may block.
+    fn call(&self, request: Vec<u8>, responder: Responder);
+}
+
+impl<F: Fn(Vec<u8>, Responder) + Send + Sync + 'static> Service for F {
+    fn call(&self, request: Vec<u8>, responder: Responder) {
+        self(request, responder);
+    }
+}
+
+/// Serves until it is dropped, which closes its links and cancels their calls.
+#[must_use = "a server stops when it is dropped"]
+pub struct Server {
+    listener: Arc<Listener>,
+    address: SocketAddr,
+}
+
+struct Listener {
+    /// Gone once the server is.
+    socket: Mutex<Option<TcpListener>>,
+    links: Mutex<Vec<Weak<Link<Serving>>>>,
+    config: Arc<Config>,
+    service: Arc<dyn Service>,
+    reactor: &'static Reactor,
+    token: Token,
+}
+
+impl Server {
+    /// Listens at `address`. Only holders of the cluster key get as far as `service`.
+    pub fn bind(
+        address: impl ToSocketAddrs,
+        config: &Config,
+        service: impl Service,
+    ) -> io::Result<Server> {
+        let (reactor, socket) = (Reactor::get()?, std::net::TcpListener::bind(address)?);
+        socket.set_nonblocking(true)?;
+        let (address, mut socket, token) =
+            (socket.local_addr()?, TcpListener::from_std(socket), reactor.token());
+        reactor.registry.register(&mut socket, token, Interest::READABLE)?;
+        let (socket, config, service) =
+            (Mutex::new(Some(socket)), Arc::new(config.clone()), Arc::new(service));
+        let listener =
+            Arc::new(Listener { socket, links: Mutex::default(), config, service, reactor, token });
+        reactor.insert(token, listener.clone());
+        Ok(Server { listener, address })
+    }
+
+    /// Where it listens, with the port that it was given.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.listener.reactor.remove(self.listener.token);
+        self.listener.socket.lock().take();
+        let links = std::mem::take(&mut *self.listener.links.lock());
+        links.iter().filter_map(Weak::upgrade).for_each(|link| link.close(LinkError::Closed));
+    }
+}
+
+impl Served for Listener {
+    fn ready(self: Arc<Self>) {
+        let Some(socket) = &*self.socket.lock() else { return };
+        let accept = || {
+            unless_blocked(|| socket.accept())
+                .inspect_err(|error| tracing::warn!("cannot accept a link: {error}"))
+                .ok()?
+        };
+        for (tcp, _) in std::iter::from_fn(accept) {
+            let serving = Serving { service: self.service.clone(), calls: Mutex::default() };
+            let Ok(link) = Link::open(tcp, self.config.clone(), serving) else { continue };
+            let mut links = self.links.lock();
+            links.retain(|link| link.strong_count() > 0);
+            links.push(Arc::downgrade(&link));
+            let strangers =
+                links.iter().rev().filter_map(Weak::upgrade).filter(|link| !link.is_established());
+            strangers.skip(STRANGERS_MAX).for_each(|link| link.close(LinkError::Stalled));
+        }
+    }
+
+    /// An accept that failed, for want of descriptors perhaps, gives no second event.
+    fn tick(self: Arc<Self>, _: Instant) {
+        self.ready();
+    }
+}
+
+/// The server's end of a link.
+struct Serving {
+    service: Arc<dyn Service>,
+    /// The open calls, and the size of their requests.
+    calls: Mutex<(HashMap<u64, Cancel>, usize)>,
+}
+
+impl Endpoint for Serving {
+    const ROLE: Role = Role::Server;
+
+    fn message(
+        link: &Arc<Link<Serving>>,
+        Message { call, kind, body }: Message,
+    ) -> Result<(), LinkError> {
+        let mut guard = link.endpoint.calls.lock();
+        let (calls, bytes) = &mut *guard;
+        match kind {
+            Kind::Cancel => calls.get(&call).into_iter().for_each(Cancel::cancel),
+            Kind::Request
+                if calls.len() >= link.config.calls_max
+                    || *bytes + body.len() > 2 * link.config.message_bytes_max =>
+            {
+                drop(guard);
+                link.send(Message::empty(call, Kind::Busy), false)?;
+            }
+            Kind::Request if !calls.contains_key(&call) => {
+                *bytes += body.len();
+                let cancel = calls.entry(call).or_default().clone();
+                let responder = Responder {
+                    link: link.clone(),
+                    call,
+                    cancel,
+                    request_bytes: body.len(),
+                    reply: None,
+                };
+                let service = link.endpoint.service.clone();
+                link.reactor.defer(move || service.call(body, responder));
+            }
+            _ => return Err(LinkError::Malformed(format!("a client sent a {kind:?} out of turn"))),
+        }
+        Ok(())
+    }
+
+    fn closed(&self, _: &LinkError) {
+        self.calls.lock().0.values().for_each(Cancel::cancel);
+    }
+}
+
+/// The means to answer one call. If it is dropped without a reply, the caller is told so.
+pub struct Responder {
+    link: Arc<Link<Serving>>,
+    call: u64,
+    cancel: Cancel,
+    request_bytes: usize,
+    reply: Option<Vec<u8>>,
+}
+
+impl Responder {
+    /// Is cancelled when the caller gives up, or its link is lost.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
+    /// A function that sends the caller a note ahead of the reply, from any thread.
+    pub fn notes(&self) -> impl Fn(Vec<u8>) -> Result<(), LinkError> + Send + Sync + use<> {
+        let (link, call) = (self.link.clone(), self.call);
+        move |body| link.send(Message { call, kind: Kind::Note, body }, false)
+    }
+
+    /// Ends the call. A reply that cannot be sent closes the link, with the reason.
+    pub fn reply(mut self, reply: Vec<u8>) {
+        self.reply = Some(reply);
+    }
+
+    /// Closes the whole link, because the request is nonsense.
+    pub fn reject(self, why: String) {
+        self.link.close(LinkError::Malformed(why));
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        let mut calls = self.link.endpoint.calls.lock();
+        calls.0.remove(&self.call);
+        calls.1 -= self.request_bytes;
+        drop(calls);
+        let (kind, body) =
+            self.reply.take().map_or((Kind::Dropped, Vec::new()), |body| (Kind::Reply, body));
+        // With more calls waiting, their replies share a write.
+        let sent =
+            self.link.send(Message { call: self.call, kind, body }, !self.link.reactor.has_jobs());
+        sent.unwrap_or_else(|why| self.link.close(why));
+    }
+}

@@ -1,0 +1,142 @@
+//! Slices of plans as calls: the request is the slice, notes are its facts, and the reply is its
+//! outcome.
+
+use std::io;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tidemill_core::plan::{Station, TransportError};
+use tidemill_core::{Cargo, Fact, Graph, Host, Outcome, Plan, Transport, Watcher};
+
+use crate::{Answer, Client, Config, LinkError, Responder, Server};
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    graph: Graph,
+    cargo: Cargo,
+    watched: bool,
+}
+
+type Reply = Result<Outcome, TransportError>;
+
+/// The way to one host that [`serve`]s. Dispatches overlap on one connection.
+pub struct TcpTransport {
+    client: Client,
+    timeout: Duration,
+}
+
+impl TcpTransport {
+    /// A transport to `address`, which is `host:port`. It connects at its first dispatch, and again
+    /// after a loss. A dispatch may take ten minutes.
+    pub fn new(address: impl ToString, config: &Config) -> TcpTransport {
+        TcpTransport { client: Client::new(address, config), timeout: Duration::from_secs(600) }
+    }
+
+    /// Gives each dispatch this long, up to ten years. The host is then told to stop.
+    pub fn timeout(self, timeout: Duration) -> TcpTransport {
+        TcpTransport { timeout: timeout.min(Duration::from_hours(87_660)), ..self }
+    }
+}
+
+impl Transport for TcpTransport {
+    fn dispatch(&self, plan: &Plan, cargo: Cargo, watcher: Option<Arc<dyn Watcher>>) -> Reply {
+        cargo.check_travels()?;
+        let (deadline, cancel) = (Instant::now() + self.timeout, cargo.cancel.clone());
+        let request = encode(
+            &Request { graph: plan.graph(), cargo, watched: watcher.is_some() },
+            "the slice's input",
+        )?;
+        let mut call =
+            self.client.call(request, deadline, Some(&cancel)).map_err(|error| match error {
+                LinkError::TooLarge(_) | LinkError::WrongKey | LinkError::Version(_) => {
+                    TransportError::Refused(error.to_string())
+                }
+                error => failure(error, TransportError::Unreachable),
+            })?;
+        loop {
+            let heard = match call
+                .next(deadline, Some(&cancel))
+                .map_err(|error| failure(error, TransportError::Interrupted))?
+            {
+                Answer::Reply(reply) => decode::<Reply>(&reply).map(Some),
+                Answer::Note(note) => decode::<(Fact, Option<Host>)>(&note).map(|(fact, host)| {
+                    watcher.iter().for_each(|watcher| watcher.hear(&fact, host.as_ref()));
+                    None
+                }),
+            };
+            match heard {
+                Ok(Some(reply)) => return reply,
+                Ok(None) => {}
+                Err(why) => {
+                    call.reject(why.clone());
+                    return Err(TransportError::Interrupted(why));
+                }
+            }
+        }
+    }
+}
+
+fn failure(error: LinkError, otherwise: fn(String) -> TransportError) -> TransportError {
+    match error {
+        LinkError::Cancelled => TransportError::Cancelled,
+        LinkError::TimedOut => TransportError::TimedOut,
+        LinkError::Busy => TransportError::Refused(error.to_string()),
+        error => otherwise(error.to_string()),
+    }
+}
+
+/// Lets holders of the cluster key run `station`'s nodes, until the server is dropped.
+pub fn serve(address: impl ToSocketAddrs, config: &Config, station: Station) -> io::Result<Server> {
+    let limit = config.message_bytes_max;
+    Server::bind(address, config, move |request: Vec<u8>, responder: Responder| {
+        let Request { graph, mut cargo, watched } = match decode(&{ request }) {
+            Ok(request) => request,
+            Err(why) => return responder.reject(why),
+        };
+        cargo.cancel = responder.cancel().clone();
+        let watcher = watched.then(|| {
+            let (send, cancel) = (responder.notes(), cargo.cancel.clone());
+            // A caller that has fallen too far behind gets no result with facts missing from it.
+            let tell = move |fact: &Fact, host: Option<&Host>| {
+                postcard::to_stdvec(&(fact, host))
+                    .ok()
+                    .and_then(|note| send(note).ok())
+                    .unwrap_or_else(|| cancel.cancel());
+            };
+            Arc::new(tell) as Arc<dyn Watcher>
+        });
+        let plan = Plan::new(&graph).map_err(|error| TransportError::Refused(error.to_string()));
+        let outcome = plan.and_then(|plan| station.dispatch(&plan, cargo, watcher));
+        let reply = encode(&outcome, "the slice's output").and_then(|reply| match reply.len() {
+            len if len > limit => {
+                Err(TransportError::CannotTravel(format!("an output of {len} bytes")))
+            }
+            _ => Ok(reply),
+        });
+        reply
+            .or_else(|error| encode(&Reply::Err(error), "an error"))
+            .into_iter()
+            .zip([responder])
+            .for_each(|(reply, responder)| responder.reply(reply));
+    })
+}
+
+/// Only a value past the codec's limits has no bytes.
+fn encode(body: &impl Serialize, what: &str) -> Result<Vec<u8>, TransportError> {
+    let too_large = |_| {
+        TransportError::CannotTravel(format!(
+            "{what}, which nests too deeply or has too many parts,"
+        ))
+    };
+    postcard::to_io(body, Vec::with_capacity(256)).map_err(too_large)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((body, [])) => Ok(body),
+        _ => Err("a message is no part of a dispatch, or holds a value past the limits".to_owned()),
+    }
+}

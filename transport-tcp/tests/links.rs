@@ -1,0 +1,118 @@
+//! The law of plans over sockets, and what an onlooker sees of a link.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use tidemill_core::Executor;
+use tidemill_core::laws::{NodeCase, check_transport};
+use tidemill_store::DiskKeeper;
+use tidemill_transport_tcp::{
+    Answer, Client, ClusterKey, Config, LinkError, Responder, Server, TcpTransport, serve,
+};
+
+fn config() -> Config {
+    Config::new(ClusterKey::generate().unwrap())
+}
+
+#[test]
+fn any_placement_and_cache_gives_the_result_of_a_sequential_walk() {
+    let node = (prop::collection::vec(0..9usize, 0..3), 0..4u8, any::<bool>(), 0..2i64)
+        .prop_map(|(inputs, host, kept, argument)| NodeCase { inputs, host, kept, argument });
+    let (folder, config) = (tempfile::tempdir().unwrap(), config());
+    let keepers = ["home", "shared", "shared", "third"]
+        .map(|name| Some(Arc::new(DiskKeeper::open(folder.path().join(name), 9000).unwrap()) as _));
+    let executor = Executor::with_threads(3.try_into().unwrap()).unwrap();
+    let cases = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..Default::default() };
+    let checked = TestRunner::new(cases).run(&prop::collection::vec(node, 1..9), |nodes| {
+        let mut servers = Vec::new();
+        let connect = |station| {
+            let server = serve("127.0.0.1:0", &config, station).unwrap();
+            let transport = TcpTransport::new(server.address(), &config);
+            servers.push(server);
+            Arc::new(transport) as _
+        };
+        Ok(check_transport(connect, &executor, &keepers, &nodes)?)
+    });
+    checked.unwrap();
+}
+
+/// Passes connections on to `server`, and records the bytes of both directions.
+fn tap(server: SocketAddr) -> (SocketAddr, Arc<Mutex<Vec<u8>>>) {
+    let listener = TcpListener::bind((server.ip(), 0)).unwrap();
+    let (address, seen) = (listener.local_addr().unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let record = seen.clone();
+    std::thread::spawn(move || {
+        for near in listener.incoming().map(Result::unwrap) {
+            let far = TcpStream::connect(server).unwrap();
+            let back = (far.try_clone().unwrap(), near.try_clone().unwrap());
+            for (mut from, mut to) in [back, (near, far)] {
+                let (record, mut bytes) = (record.clone(), [0; 8192]);
+                std::thread::spawn(move || {
+                    while let Ok(len @ 1..) = from.read(&mut bytes) {
+                        record.lock().unwrap().extend(&bytes[..len]);
+                        to.write_all(&bytes[..len])?;
+                    }
+                    to.shutdown(Shutdown::Both)
+                });
+            }
+        }
+    });
+    (address, seen)
+}
+
+/// Whether an onlooker can read the calls. Either way, another key must get nothing.
+fn is_readable(ip: &str, config: &Config) -> bool {
+    let served = Arc::new(AtomicUsize::new(0));
+    let count = served.clone();
+    let echo = move |request: Vec<u8>, responder: Responder| {
+        count.fetch_add(1, Ordering::Relaxed);
+        responder.reply(request);
+    };
+    let server = Server::bind((ip, 0), config, echo).unwrap();
+    let ((address, seen), deadline) =
+        (tap(server.address()), Instant::now() + Duration::from_secs(60));
+    let call = |config: &Config, request: Vec<u8>| {
+        Client::new(address, config).call(request, deadline, None)?.next(deadline, None)
+    };
+    let mut stranger = config.clone();
+    stranger.key = ClusterKey::generate().unwrap();
+    assert_eq!(call(&stranger, b"uninvited".into()).err(), Some(LinkError::WrongKey));
+    for repeats in [1, 300_000] {
+        let request = b"a secret".repeat(repeats);
+        assert!(
+            matches!(call(config, request.clone()), Ok(Answer::Reply(echo)) if echo == request)
+        );
+    }
+    assert_eq!(served.load(Ordering::Relaxed), 2);
+    seen.lock().unwrap().windows(8).any(|bytes| bytes == b"a secret")
+}
+
+#[test]
+fn loopback_is_encrypted_on_request_and_always_needs_the_key() {
+    let mut config = config();
+    assert!(is_readable("127.0.0.1", &config));
+    config.encrypt_loopback = true;
+    assert!(!is_readable("127.0.0.1", &config));
+}
+
+#[test]
+#[ignore = "needs `unshare`, `ip` and user namespaces"]
+fn any_other_address_is_encrypted_and_needs_the_key() {
+    if let Ok(ip) = std::env::var("OWN_ADDRESS") {
+        return assert!(!is_readable(&ip, &config()));
+    }
+    let script = r#"ip link set lo up && ip address add "$OWN_ADDRESS" dev lo && exec "$@""#;
+    let status = Command::new("unshare")
+        .args(["--map-root-user", "--net", "sh", "-c", script, "sh"])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "any_other_address"])
+        .env("OWN_ADDRESS", "192.0.2.1")
+        .status();
+    assert!(status.unwrap().success());
+}

@@ -1,0 +1,145 @@
+//! What a plan costs by itself: its nodes only hand on their input.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tidemill_core::plan::{RunOptions, Station};
+use tidemill_core::{Executor, Graph, Placement, Plan, Registry, Value};
+use tidemill_transport_tcp::{ClusterKey, Config, TcpTransport, serve};
+
+use super::{Measured, ROUNDS, median};
+use crate::project::{self, Background};
+
+const NODES: usize = 1000;
+const ANY_PORT: &str = "127.0.0.1:0";
+const PEER_VERSION: &str = "1.0.1";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Chain,
+    /// All other nodes read the first.
+    Fan,
+}
+
+/// A graph, its nodes, and the output that they must give.
+struct Work(Graph, Registry, Value);
+
+impl Work {
+    fn new(shape: Shape, nodes: usize) -> Work {
+        let (mut graph, mut registry) = (Graph::new(), Registry::new());
+        for node in 0..nodes {
+            registry.insert(node.to_string(), Ok);
+            let from = node.checked_sub(1).map(|last| if shape == Shape::Fan { 0 } else { last });
+            graph.chain(from.into_iter().chain([node]).map(|node| node.to_string()));
+        }
+        let output = match shape {
+            Shape::Chain => 7.into(),
+            Shape::Fan => (1..nodes).map(|node| (node.to_string(), Value::from(7))).collect(),
+        };
+        Work(graph, registry, output)
+    }
+
+    /// The mean time of a run, after one that is checked.
+    fn time(
+        &self,
+        plan: impl Fn() -> Result<Plan>,
+        options: &RunOptions,
+        runs: u32,
+    ) -> Result<Duration> {
+        let executor = Executor::with_threads(std::thread::available_parallelism()?)?;
+        let run = || anyhow::Ok(executor.run(&plan()?, &self.1, 7.into(), options.clone())?);
+        ensure!(run()? == self.2, "the output is wrong");
+        let started = Instant::now();
+        (0..runs).try_for_each(|_| run().map(drop))?;
+        Ok(started.elapsed() / runs)
+    }
+
+    fn time_at_home(&self, runs: u32) -> Result<Duration> {
+        self.time(|| Ok(Plan::new(&self.0)?), &RunOptions::default(), runs)
+    }
+}
+
+pub(super) fn at_home(shape: Shape) -> Result<Measured> {
+    let (work, name) = (Work::new(shape, NODES), if shape == Shape::Fan { "fan" } else { "chain" });
+    let peer = build_peer().ok().map(|peer| peer_command(&peer, name, NODES, 20, ""));
+    let mut measured = in_turn("somatize-core", || work.time_at_home(20), peer)?;
+    let large = Work::new(shape, 100_000).time_at_home(3)?;
+    measured.also.insert("millis_100000_nodes".to_owned(), json!(large.as_millis() as u64));
+    Ok(measured)
+}
+
+pub(super) fn dispatch() -> Result<Measured> {
+    const RUNS: u32 = 5000;
+    let folder = tempfile::tempdir()?;
+    let key = folder.path().join("key");
+    let (_host, address) =
+        Background::serving(Command::new(std::env::current_exe()?).arg("host").arg(&key))?;
+    let transport = TcpTransport::new(address, &Config::new(ClusterKey::load(&key)?));
+    let options = RunOptions::default().transport("far", Arc::new(transport));
+    let work = Work::new(Shape::Chain, 1);
+    let plan = Plan::placed(&work.0, Placement::new().on("far", ["0"]))?;
+
+    let start = |peer: PathBuf| {
+        let (host, address) =
+            Background::serving(&mut peer_command(&peer, "host", 1, 0, ANY_PORT))?;
+        anyhow::Ok((host, peer_command(&peer, "dispatch", 1, RUNS, &address)))
+    };
+    let (_peer_host, peer) = build_peer().ok().map(start).transpose()?.unzip();
+    in_turn("somatize-fabric-wire", || work.time(|| Ok(plan.clone()), &options, RUNS), peer)
+}
+
+/// The other process of `dispatch`. It ends with its stdin.
+pub(crate) fn host(key: &Path) -> Result<()> {
+    let station = Station::new("far", Work::new(Shape::Chain, 1).1);
+    let server = serve(ANY_PORT, &Config::new(ClusterKey::load(key)?), station)?;
+    println!("{}", server.address());
+    Ok(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).map(drop)?)
+}
+
+fn in_turn(
+    name: &str,
+    ours: impl Fn() -> Result<Duration>,
+    mut peer: Option<Command>,
+) -> Result<Measured> {
+    let (mut our_times, mut their_times) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        our_times.push(ours()?);
+        if let Some(peer) = &mut peer {
+            their_times.push(Duration::from_secs_f64(project::output(peer)?.trim().parse()?));
+        }
+    }
+    Ok(Measured {
+        ours: median(our_times).context("nothing was timed")?,
+        peer: format!("{name} {PEER_VERSION}"),
+        theirs: median(their_times),
+        also: Default::default(),
+    })
+}
+
+fn peer_command(peer: &Path, work: &str, nodes: usize, runs: u32, address: &str) -> Command {
+    let mut command = Command::new(peer);
+    command.args([work, &nodes.to_string(), &runs.to_string(), address]);
+    command
+}
+
+/// The peer has a licence of its own, so it is built outside the workspace.
+fn build_peer() -> Result<PathBuf> {
+    let folder = project::target()?.join("peers/somatize");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/somatize.rs");
+    let manifest = format!(
+        r#"package = {{ name = "peer", edition = "2024" }}
+        bin = [{{ name = "peer", path = {source:?} }}]
+        dependencies = {{ somatize-core = "={PEER_VERSION}", somatize-fabric-wire = "={PEER_VERSION}" }}
+        profile.release = {{ lto = true, codegen-units = 1 }}
+        [workspace]"#
+    );
+    std::fs::create_dir_all(&folder)?;
+    std::fs::write(folder.join("Cargo.toml"), manifest)?;
+    let build = ["build", "--release", "--quiet", "--target-dir", "."];
+    project::succeed(project::cargo().current_dir(&folder).args(build))?;
+    Ok(folder.join("release/peer"))
+}
