@@ -1,11 +1,14 @@
 //! The peer's side of the plan benchmarks, built outside the workspace. It does what
 //! `src/bench/plans.rs` does, and prints the mean seconds that one round took.
+//!
+//! Its planning is never timed, and it is handed the plan of a chain: planning one of 200 nodes
+//! takes it half a second, and that grows with the cube.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use somatize_core::{Catalog, Ctx, Executor, Graph, Host, Node, NodeError, Placement, Value};
-use somatize_core::{compile, distribute};
+use somatize_core::{Plan, compile, distribute};
 use somatize_fabric_wire::{Serving, Worker};
 
 struct Pass;
@@ -40,16 +43,23 @@ fn main() {
         (0..rounds).for_each(|_| drop(round()));
         println!("{}", (started.elapsed() / rounds).as_secs_f64());
     };
-    let plan = || compile(&graph, &catalog).unwrap();
+    let step = |node: usize| Plan::Execute {
+        node: node.to_string().into(),
+        from: node.checked_sub(1).map(|last| last.to_string().into()).into_iter().collect(),
+    };
+    let plan = match work.as_str() {
+        "chain" => Plan::Sequence((0..nodes).map(step).collect()),
+        _ => compile(&graph, &catalog).unwrap(),
+    };
     match work.as_str() {
         "host" => Serving::own(&catalog).listen_at(address, |at| println!("{at}")).unwrap(),
         "dispatch" => {
             let (worker, mut placement) = (Worker::connect(address).unwrap(), Placement::new());
             placement.place_at("0", Host::new("far"));
-            let plan = distribute(&plan(), &placement);
+            let plan = distribute(&plan, &placement);
             let executor = Executor::new(&catalog).placed(&placement).reaching("far", &worker);
             time(&|| executor.run(&plan, Value::number(7.0)).unwrap());
         }
-        _ => time(&|| Executor::new(&catalog).run(&plan(), Value::number(7.0)).unwrap()),
+        _ => time(&|| Executor::new(&catalog).run(&plan, Value::number(7.0)).unwrap()),
     }
 }

@@ -67,6 +67,9 @@ pub(super) fn at_home(shape: Shape) -> Result<Measured> {
     let (work, name) = (Work::new(shape, NODES), if shape == Shape::Fan { "fan" } else { "chain" });
     let peer = build_peer().ok().map(|peer| peer_command(&peer, name, NODES, 20, ""));
     let mut measured = in_turn("somatize-core", || work.time_at_home(20), peer)?;
+    let plan = Plan::new(&work.0)?;
+    let run_alone = work.time(|| Ok(plan.clone()), &RunOptions::default(), 100)?;
+    measured.also.insert("micros_run_alone".to_owned(), json!(run_alone.as_micros() as u64));
     let large = Work::new(shape, 100_000).time_at_home(3)?;
     measured.also.insert("millis_100000_nodes".to_owned(), json!(large.as_millis() as u64));
     Ok(measured)
