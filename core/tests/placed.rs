@@ -195,6 +195,18 @@ fn a_mapped_node_computes_only_its_new_items() {
 }
 
 #[test]
+fn what_one_device_gave_is_not_recalled_for_another() {
+    let (mut registry, mut memory) = (Registry::new(), Memory::new());
+    registry.insert_with_context("a", |_, context| Ok(context.device().unwrap().into()));
+    memory.insert("a", NodeMemory::frozen("a", "").kept());
+    let options = RunOptions::default().memory(memory).keeper(Arc::new(Shelf::default()));
+    for device in ["cpu", "cuda:0"] {
+        let plan = Plan::placed(&node("a").into(), Placement::new().device("a", device)).unwrap();
+        assert_eq!(watch(&plan, &registry, Value::Null, options.clone()).0, device.into());
+    }
+}
+
+#[test]
 fn nothing_is_kept_below_a_node_that_is_not_frozen() {
     let mut memory = Memory::new();
     memory.insert("b", NodeMemory::frozen("b", "").kept());

@@ -66,7 +66,7 @@ impl Client {
     }
 
     fn link(&self, deadline: Instant) -> Result<Arc<Link<Calls>>, LinkError> {
-        let mut current = self.link.try_lock_until(deadline).ok_or(LinkError::TimedOut)?;
+        let mut current = self.link.try_lock_until(deadline).ok_or(LinkError::Stalled)?;
         if let Some(link) = current.as_ref().filter(|link| link.is_open()) {
             return Ok(link.clone());
         }

@@ -70,6 +70,7 @@ pub(crate) struct Outbound {
     small: Vec<u8>,
     /// For each call with a large message, its messages and how much of the first is written.
     large: VecDeque<(VecDeque<Message>, usize)>,
+    /// Each counts in full until its last frame, because the other end holds its start until then.
     large_bytes: usize,
 }
 
@@ -123,8 +124,7 @@ impl Outbound {
         let of_body = len.saturating_sub(self.head.len());
         self.head.drain(..len - of_body);
         if let Some((_, written)) = self.large.front_mut() {
-            (*written, self.body_left, self.large_bytes) =
-                (*written + of_body, self.body_left - of_body, self.large_bytes - of_body);
+            (*written, self.body_left) = (*written + of_body, self.body_left - of_body);
         }
     }
 
@@ -134,7 +134,7 @@ impl Outbound {
             return;
         };
         if messages.pop_front_if(|message| message.body.len() == written).is_some() {
-            (written, self.large_bytes) = (0, self.large_bytes - OVERHEAD_BYTES);
+            (written, self.large_bytes) = (0, self.large_bytes - written - OVERHEAD_BYTES);
         }
         self.large.extend((!messages.is_empty()).then_some((messages, written)));
     }
@@ -246,6 +246,16 @@ mod tests {
         from.push(Message::empty(2, Kind::Request));
         (0..2).for_each(|_| assert!(transfer(&mut from, &mut to, usize::MAX, &mut arrived)));
         assert_eq!(arrived, [Message::empty(2, Kind::Request)]);
+    }
+
+    #[test]
+    fn a_message_counts_in_full_until_all_of_it_is_written() {
+        let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
+        from.push(Message { call: 1, kind: Kind::Request, body: vec![1; 1 << 20] });
+        while arrived.is_empty() {
+            assert!(from.bytes() >= 1 << 20);
+            transfer(&mut from, &mut to, usize::MAX, &mut arrived);
+        }
     }
 
     proptest! {

@@ -34,6 +34,9 @@ pub(crate) struct Progress {
 }
 
 impl Handshake {
+    /// What answers a wrong proof, so that the client can tell that from a lost connection.
+    pub(crate) const REFUSAL: [u8; PROOF_BYTES] = [0; PROOF_BYTES];
+
     pub(crate) fn new(role: Role, key: &ClusterKey, wants_tls: bool, nonce: [u8; 32]) -> Handshake {
         let hello = [&MAGIC[..], &VERSION.to_le_bytes(), &[wants_tls.into()], &nonce].concat();
         Handshake { role, secret: key.derive("tidemill link proof 1"), hello, received: Vec::new() }
@@ -83,15 +86,6 @@ impl Handshake {
             }
             _ => Progress::default(),
         })
-    }
-
-    /// What it means if the link closes now. A server hangs up on a wrong proof without a word.
-    pub(crate) fn closed(&self) -> LinkError {
-        if self.role == Role::Client && self.received.len() >= HELLO_BYTES {
-            LinkError::WrongKey
-        } else {
-            LinkError::Closed
-        }
     }
 
     fn proof(&self, by: Role) -> blake3::Hash {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use mio::{Interest, Token};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::frames::{Inbound, Kind, Message, Outbound};
 use crate::handshake::{Handshake, Role};
@@ -40,6 +40,8 @@ pub(crate) struct Link<E> {
     /// Held while messages are handed on, which keeps them in order. Taken before `io`.
     reading: Mutex<Reading>,
     io: Mutex<Io>,
+    /// Is notified when less is waiting to be written.
+    room: Condvar,
 }
 
 struct Reading {
@@ -87,8 +89,16 @@ impl<E: Endpoint> Link<E> {
             inbound: Inbound::default(),
             heard: now,
         });
-        let link =
-            Arc::new(Link { endpoint, config, reactor, peer, token: reactor.token(), reading, io });
+        let link = Arc::new(Link {
+            endpoint,
+            config,
+            reactor,
+            peer,
+            token: reactor.token(),
+            reading,
+            io,
+            room: Condvar::new(),
+        });
         reactor.insert(link.token, link.clone());
         let _ = link.with_io(|_| Ok(()));
         Ok(link)
@@ -105,12 +115,36 @@ impl<E: Endpoint> Link<E> {
     /// Queues `message`. Unless it is `urgent`, it may wait a moment to share a write with others.
     /// After an error, none of it has been sent or will be.
     pub(crate) fn send(&self, message: Message, urgent: bool) -> Result<(), LinkError> {
+        self.queue(self.io.lock(), message, urgent)
+    }
+
+    /// As [`send`](Self::send), but waits for room for as long as the other end keeps reading.
+    pub(crate) fn send_in_turn(&self, message: Message, urgent: bool) -> Result<(), LinkError> {
+        let (mut io, patience) = (self.io.lock(), self.config.silence_max);
+        while !self.has_room(&io, &message) && io.closed.is_none() && io.spoke.elapsed() < patience
+        {
+            self.room.wait_for(&mut io, patience);
+        }
+        self.queue(io, message, urgent)
+    }
+
+    fn has_room(&self, io: &Io, message: &Message) -> bool {
+        let limit = self.config.message_bytes_max;
+        io.outbound.bytes() + message.body.len().min(limit) <= 2 * limit
+    }
+
+    fn queue(
+        &self,
+        io: MutexGuard<'_, Io>,
+        message: Message,
+        urgent: bool,
+    ) -> Result<(), LinkError> {
         let (len, limit, mut queued) = (message.body.len(), self.config.message_bytes_max, false);
         if len > limit {
             return Err(LinkError::TooLarge(len));
         }
-        let sent = self.with_io(|io| {
-            queued = io.outbound.bytes() + len <= 2 * limit;
+        let sent = self.with_locked(io, |io| {
+            queued = self.has_room(io, &message);
             if queued {
                 io.outbound.push(message);
                 io.unflushed = true;
@@ -151,6 +185,7 @@ impl<E: Endpoint> Link<E> {
         let _ = self.reactor.registry.deregister(&mut io.socket.tcp);
         (io.closed, io.outbound) = (Some(why.clone()), Outbound::default());
         drop(io);
+        self.room.notify_all();
         match why {
             LinkError::Closed => tracing::debug!(peer = %self.peer, "a link was closed"),
             _ => tracing::warn!(peer = %self.peer, "closed a link: {why}"),
@@ -161,9 +196,20 @@ impl<E: Endpoint> Link<E> {
 
     /// Runs `work` on an open link, and closes the link if that fails.
     fn with_io<T>(&self, work: impl FnOnce(&mut Io) -> io::Result<T>) -> Result<T, LinkError> {
-        let mut io = self.io.lock();
+        self.with_locked(self.io.lock(), work)
+    }
+
+    fn with_locked<T>(
+        &self,
+        mut io: MutexGuard<'_, Io>,
+        work: impl FnOnce(&mut Io) -> io::Result<T>,
+    ) -> Result<T, LinkError> {
         io.closed.clone().map_or(Ok(()), Err)?;
+        let waiting = io.outbound.bytes();
         let outcome = work(&mut io).and_then(|outcome| self.register(&mut io).map(|()| outcome));
+        if io.outbound.bytes() < waiting {
+            self.room.notify_all();
+        }
         drop(io);
         outcome.map_err(LinkError::from).inspect_err(|why| self.close(why.clone()))
     }
@@ -199,12 +245,7 @@ impl<E: Endpoint> Link<E> {
                 let wanted = reading.handshake.as_ref().map_or(READ_BYTES, Handshake::wanted);
                 match self.with_io(|io| io.socket.read(&mut buffer[..wanted]))? {
                     None => return Ok(()),
-                    Some(0) => {
-                        return Err(reading
-                            .handshake
-                            .as_ref()
-                            .map_or(LinkError::Closed, Handshake::closed));
-                    }
+                    Some(0) => return Err(LinkError::Closed),
                     Some(len) => self.take_in(reading, &buffer[..len])?,
                 }
             }
@@ -229,7 +270,12 @@ impl<E: Endpoint> Link<E> {
             }
             return Ok(());
         };
-        let progress = handshake.handle_bytes(bytes)?;
+        let progress = handshake.handle_bytes(bytes).inspect_err(|why| {
+            if (E::ROLE, why) == (Role::Server, &LinkError::WrongKey) {
+                self.io.lock().outbound.push_raw(&Handshake::REFUSAL);
+                self.flush();
+            }
+        })?;
         self.with_io(|io| {
             if progress.start_tls {
                 io.socket.tls = Some(

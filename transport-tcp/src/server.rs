@@ -174,13 +174,15 @@ impl Responder {
         &self.cancel
     }
 
-    /// A function that sends the caller a note ahead of the reply, from any thread.
+    /// A function that sends the caller a note ahead of the reply, from any thread. It waits as
+    /// [`reply`](Self::reply) does.
     pub fn notes(&self) -> impl Fn(Vec<u8>) -> Result<(), LinkError> + Send + Sync + use<> {
         let (link, call) = (self.link.clone(), self.call);
-        move |body| link.send(Message { call, kind: Kind::Note, body }, false)
+        move |body| link.send_in_turn(Message { call, kind: Kind::Note, body }, false)
     }
 
-    /// Ends the call. A reply that cannot be sent closes the link, with the reason.
+    /// Ends the call. It blocks while too much is waiting to be written. A reply that cannot be
+    /// sent closes the link, with the reason.
     pub fn reply(mut self, reply: Vec<u8>) {
         self.reply = Some(reply);
     }
@@ -200,8 +202,9 @@ impl Drop for Responder {
         let (kind, body) =
             self.reply.take().map_or((Kind::Dropped, Vec::new()), |body| (Kind::Reply, body));
         // With more calls waiting, their replies share a write.
-        let sent =
-            self.link.send(Message { call: self.call, kind, body }, !self.link.reactor.has_jobs());
+        let sent = self
+            .link
+            .send_in_turn(Message { call: self.call, kind, body }, !self.link.reactor.has_jobs());
         sent.unwrap_or_else(|why| self.link.close(why));
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidemill_core::plan::{Station, TransportError};
-use tidemill_core::{Cargo, Fact, Graph, Host, Outcome, Plan, Transport, Watcher};
+use tidemill_core::{Cargo, Fact, Graph, Host, Outcome, Plan, Transport, Value, Watcher};
 
 use crate::{Answer, Client, Config, LinkError, Responder, Server};
 
@@ -110,18 +110,30 @@ pub fn serve(address: impl ToSocketAddrs, config: &Config, station: Station) -> 
         });
         let plan = Plan::new(&graph).map_err(|error| TransportError::Refused(error.to_string()));
         let outcome = plan.and_then(|plan| station.dispatch(&plan, cargo, watcher));
-        let reply = encode(&outcome, "the slice's output").and_then(|reply| match reply.len() {
-            len if len > limit => {
-                Err(TransportError::CannotTravel(format!("an output of {len} bytes")))
-            }
-            _ => Ok(reply),
-        });
-        reply
-            .or_else(|error| encode(&Reply::Err(error), "an error"))
-            .into_iter()
-            .zip([responder])
-            .for_each(|(reply, responder)| responder.reply(reply));
+        responder.reply(encode_reply(outcome, limit));
     })
+}
+
+/// Outputs other than the last are left behind, largest first, until the reply fits: the caller may
+/// have wanted them only for its keeper.
+fn encode_reply(mut reply: Reply, bytes_max: usize) -> Vec<u8> {
+    loop {
+        let error = match encode(&reply, "the slice's output") {
+            Ok(bytes) if bytes.len() <= bytes_max || reply.is_err() => return bytes,
+            Ok(bytes) => {
+                TransportError::CannotTravel(format!("an output of {} bytes", bytes.len()))
+            }
+            Err(error) => error,
+        };
+        let Some(outcome) = reply.as_mut().ok().filter(|outcome| !outcome.produced.is_empty())
+        else {
+            reply = Err(error);
+            continue;
+        };
+        let size = |value: &Value| encode(value, "").map_or(usize::MAX, |bytes| bytes.len());
+        let largest = outcome.produced.values().map(size).max().unwrap_or(0);
+        outcome.produced.retain(|_, value| size(value) < largest);
+    }
 }
 
 /// Only a value past the codec's limits has no bytes.

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
-use tidemill_core::Executor;
 use tidemill_core::laws::{NodeCase, check_transport};
+use tidemill_core::plan::{NodeMemory, RunOptions, Station, node};
+use tidemill_core::{Executor, Memory, Placement, Plan, Registry, Value};
 use tidemill_store::DiskKeeper;
 use tidemill_transport_tcp::{
     Answer, Client, ClusterKey, Config, LinkError, Responder, Server, TcpTransport, serve,
@@ -40,6 +41,55 @@ fn any_placement_and_cache_gives_the_result_of_a_sequential_walk() {
         Ok(check_transport(connect, &executor, &keepers, &nodes)?)
     });
     checked.unwrap();
+}
+
+#[test]
+fn an_output_that_is_too_large_to_keep_at_home_fails_no_run() {
+    let (folder, mut config) = (tempfile::tempdir().unwrap(), config());
+    config.message_bytes_max = 10_000;
+    let (mut registry, mut memory) = (Registry::new(), Memory::new());
+    registry.insert("a", |_| Ok("x".repeat(20_000).into())).insert("b", |_| Ok(7.into()));
+    memory.insert("a", NodeMemory::frozen("a", "").kept());
+    let station = Station::new("far", registry).memory(memory.clone());
+    let server = serve("127.0.0.1:0", &config, station).unwrap();
+    let options = RunOptions::default()
+        .memory(memory)
+        .keeper(Arc::new(DiskKeeper::open(&folder, 1 << 20).unwrap()))
+        .transport("far", Arc::new(TcpTransport::new(server.address(), &config)));
+    let plan =
+        Plan::placed(&(node("a") >> node("b")).into(), Placement::new().on("far", ["a", "b"]));
+    let output = Executor::inline().run(&plan.unwrap(), &Registry::new(), Value::Null, options);
+    assert_eq!(output.unwrap(), 7.into());
+}
+
+#[test]
+fn replies_that_outrun_the_link_wait_their_turn() {
+    let (mut config, deadline) = (config(), Instant::now() + Duration::from_secs(60));
+    config.message_bytes_max = 4 << 20;
+    let large = |_, responder: Responder| responder.reply(vec![7; 3 << 20]);
+    let server = Server::bind("127.0.0.1:0", &config, large).unwrap();
+    let client = Client::new(server.address(), &config);
+    let calls: Vec<_> = (0..24).map(|_| client.call(Vec::new(), deadline, None).unwrap()).collect();
+    for mut call in calls {
+        assert!(
+            matches!(call.next(deadline, None).unwrap(), Answer::Reply(reply) if reply.len() == 3 << 20)
+        );
+    }
+}
+
+#[test]
+fn a_host_that_hangs_up_is_not_said_to_hold_another_key() {
+    let (listener, mut config) = (TcpListener::bind("127.0.0.1:0").unwrap(), config());
+    config.connect_max = Duration::from_millis(200);
+    let client = Client::new(listener.local_addr().unwrap(), &config);
+    std::thread::spawn(move || {
+        let (mut socket, mut hello) = (listener.accept()?.0, [0; 43]);
+        socket.read_exact(&mut hello)?;
+        socket.write_all(&hello)?;
+        socket.read_exact(&mut [0; 32])
+    });
+    let error = client.call(Vec::new(), Instant::now() + Duration::from_secs(60), None).err();
+    assert!(error.is_some_and(|error| error != LinkError::WrongKey));
 }
 
 /// Passes connections on to `server`, and records the bytes of both directions.

@@ -1,11 +1,12 @@
 //! Works out keys before anything runs, and recalls and keeps by them.
 //!
-//! A key is a hash of a node's identity, arguments and state and of its inputs' keys, down to the
-//! content of the graph's input. So it is the same in every process. **This is a stored format.**
+//! A key is a hash of a node's identity, arguments, state and device and of its inputs' keys, down
+//! to the content of the graph's input. So it is the same in every process. **This is a stored
+//! format.**
 
 use std::sync::Arc;
 
-use super::{Keeper, Key, Keys, NodeMemory, Plan, RunError, Step};
+use super::{Keeper, Key, Keys, NodeMemory, Placement, Plan, RunError, Step};
 use crate::Value;
 
 /// A keeper, and how values become keys under its hash.
@@ -34,7 +35,12 @@ impl Hasher {
     }
 
     /// The keys of a node's output, from those of its inputs and their producers' names.
-    pub(super) fn output(&self, memory: &NodeMemory, inputs: &[(&str, &Keys)]) -> Option<Keys> {
+    pub(super) fn output(
+        &self,
+        memory: &NodeMemory,
+        device: Option<&str>,
+        inputs: &[(&str, &Keys)],
+    ) -> Option<Keys> {
         let mut inputs = inputs.to_vec();
         inputs.sort_unstable_by_key(|&(name, _)| name);
         // Only a node with several inputs sees their names.
@@ -43,6 +49,7 @@ impl Hasher {
             Value::Text(memory.identity.clone()),
             memory.arguments.clone(),
             Value::Text(memory.state.clone()?),
+            device.map_or(Value::Null, Value::from),
         ];
         let node = self.hash(1, &node.into_iter().chain(names).collect::<Vec<_>>().into(), &[])?;
         let call = |over_list: bool, keys: &[Key]| {
@@ -70,6 +77,7 @@ impl Hasher {
 /// the run, and any keys that came with those.
 pub(super) fn keys(
     plan: &Plan,
+    placement: &Placement,
     memories: &[Option<&NodeMemory>],
     given: &[Option<(&Value, Option<&Keys>)>],
     input: &Value,
@@ -91,23 +99,24 @@ pub(super) fn keys(
         inputs.iter().for_each(|&input| leads_to[input] = leads_to[input].or(Some(kept)));
     }
     let (mut keys, mut of_input) = (vec![None; steps.len()], [None, None]);
-    for (step, Step { inputs, .. }) in
+    for (step, Step { node, inputs }) in
         steps.iter().enumerate().filter(|&(step, _)| leads_to[step].is_some())
     {
         let Some(hasher) = hasher else { break };
+        let device = placement.device_of(node);
         keys[step] = match (given[step], memories[step]) {
             (Some((value, keys)), _) => keys.cloned().or_else(|| hasher.content(value, false)),
             (None, Some(memory)) if inputs.is_empty() => {
                 let content = of_input[usize::from(memory.mapped)]
                     .get_or_insert_with(|| hasher.content(input, memory.mapped));
-                content.as_ref().and_then(|content| hasher.output(memory, &[("", content)]))
+                content.as_ref().and_then(|content| hasher.output(memory, device, &[("", content)]))
             }
             (None, memory) => {
                 let named =
                     inputs.iter().map(|&input| Some((&*steps[input].node, keys[input].as_ref()?)));
                 memory
                     .zip(named.collect::<Option<Vec<_>>>())
-                    .and_then(|(memory, inputs)| hasher.output(memory, &inputs))
+                    .and_then(|(memory, inputs)| hasher.output(memory, device, &inputs))
             }
         };
     }

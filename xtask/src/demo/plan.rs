@@ -30,7 +30,7 @@ pub(super) fn run() -> Result<()> {
         ensure!(first.contains(fact), "the timeline lacks {fact}");
     }
     let result = first.lines().last().unwrap_or_default();
-    ensure!(result.contains("(8)") && result.contains("millstone"), "the result is wrong");
+    ensure!(result.contains("units: 8,") && result.contains("millstone"), "the result is wrong");
 
     println!("The same again, in a new process:\n");
     let second = run()?;

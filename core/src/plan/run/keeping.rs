@@ -45,8 +45,11 @@ impl Run {
     pub(super) fn item_keys(&self, step: usize, input: &Value) -> Option<Vec<Key>> {
         let (hasher, memory) =
             (self.hasher.as_ref()?, self.memory(step).filter(|memory| memory.kept)?);
-        let by_content =
-            || contained(|| hasher.output(memory, &[("", &hasher.content(input, true)?)])).ok()?;
+        let device = self.placement().device_of(&self.plan.steps()[step].node);
+        let by_content = || {
+            contained(|| hasher.output(memory, device, &[("", &hasher.content(input, true)?)]))
+                .ok()?
+        };
         match self
             .keys(step)
             .filter(|keys| matches!(keys, Keys::PerItem(_)))

@@ -117,6 +117,7 @@ impl Run {
             });
             self.keys = cache::keys(
                 &plan,
+                self.placement(),
                 &memories,
                 &known.collect::<Vec<_>>(),
                 &given.input,
