@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tidemill_core::plan::{NodeMemory, RunError, RunOptions, Station, TransportError};
 use tidemill_core::wait::Cancel;
 use tidemill_core::{Executor, Fact, Graph, Host, Memory, Placement, Plan, Registry, Value};
-use tidemill_transport_tcp::{Client, ClusterKey, Config, TcpTransport, serve};
+use tidemill_transport_tcp::{Client, ClusterKey, Config, Responder, Server, TcpTransport, serve};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -192,6 +192,22 @@ fn proved(far: &Far) -> TcpStream {
     socket
 }
 
+/// A real request, but with lists `depth` deep around its input.
+fn nested_request(far: &Far, depth: usize) -> Vec<u8> {
+    let (tell, requests) = channel();
+    let record = move |request: Vec<u8>, _: Responder| tell.send(request).unwrap();
+    let recorder = Server::bind("127.0.0.1:0", &far.config, record).unwrap();
+    run(&["echo"], &reaching(TcpTransport::new(recorder.address(), &far.config))).unwrap_err();
+    let (request, input) =
+        (requests.recv().unwrap(), postcard::to_stdvec(&Value::from(7)).unwrap());
+    let at = request.windows(input.len()).position(|bytes| bytes == input).unwrap();
+    let mut list = Vec::new();
+    Value::from(vec![Value::Null]).encode(&mut list).unwrap();
+    let null = list.pop().unwrap();
+    let nested = postcard::to_stdvec(&[list.repeat(depth), vec![null]].concat()).unwrap();
+    [&request[..at], &nested, &request[at + input.len()..]].concat()
+}
+
 #[test]
 fn bad_input_closes_its_own_link_with_a_reason_and_others_carry_on() {
     let far = Far::start();
@@ -215,8 +231,13 @@ fn bad_input_closes_its_own_link_with_a_reason_and_others_carry_on() {
 
     let client = Client::new(&far.address, &far.config);
     let deadline = Instant::now() + PATIENCE;
-    assert!(client.call(vec![0xff; 99], deadline, None).unwrap().next(deadline, None).is_err());
-    far.says("no part of a dispatch");
+    let is_answered =
+        |request| client.call(request, deadline, None).unwrap().next(deadline, None).is_ok();
+    assert!(is_answered(nested_request(&far, 100)));
+    for request in [vec![0xff; 99], nested_request(&far, 1_000_000)] {
+        assert!(!is_answered(request));
+        far.says("no part of a dispatch");
+    }
 
     let stranger = TcpTransport::new(&far.address, &Config::new(ClusterKey::generate().unwrap()));
     assert!(matches!(cause(run(&["echo"], &reaching(stranger))), TransportError::Refused(_)));

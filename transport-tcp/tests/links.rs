@@ -152,14 +152,17 @@ fn loopback_is_encrypted_on_request_and_always_needs_the_key() {
 }
 
 #[test]
-#[ignore = "needs `unshare`, `ip` and user namespaces"]
+#[ignore = "needs `unshare`, `ip`, and root or user namespaces"]
 fn any_other_address_is_encrypted_and_needs_the_key() {
     if let Ok(ip) = std::env::var("OWN_ADDRESS") {
         return assert!(!is_readable(&ip, &config()));
     }
     let script = r#"ip link set lo up && ip address add "$OWN_ADDRESS" dev lo && exec "$@""#;
+    let privileged =
+        Command::new("unshare").args(["--net", "true"]).output().unwrap().status.success();
     let status = Command::new("unshare")
-        .args(["--map-root-user", "--net", "sh", "-c", script, "sh"])
+        .args((!privileged).then_some("--map-root-user"))
+        .args(["--net", "sh", "-c", script, "sh"])
         .arg(std::env::current_exe().unwrap())
         .args(["--ignored", "any_other_address"])
         .env("OWN_ADDRESS", "192.0.2.1")
