@@ -10,14 +10,21 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use tidemill_core::plan::{NodeMemory, RunError, RunOptions, Station, TransportError};
 use tidemill_core::wait::Cancel;
-use tidemill_core::{Executor, Fact, Graph, Host, Memory, Placement, Plan, Registry, Value};
+use tidemill_core::{
+    Executor, Fact, Graph, Host, Memory, Opaque, Placement, Plan, Registry, Value,
+};
+use tidemill_store::DiskKeeper;
 use tidemill_transport_tcp::{Client, ClusterKey, Config, Responder, Server, TcpTransport, serve};
 
+const CHAIN: [&str; 5] = ["a", "b", "c", "d", "e"];
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn memory(digest: &str) -> Memory {
     let mut memory = Memory::new();
     memory.insert("echo", NodeMemory::frozen("echo", digest));
+    for id in CHAIN {
+        memory.insert(id, NodeMemory::frozen(id, "").kept());
+    }
     memory
 }
 
@@ -26,6 +33,11 @@ fn be_the_host(key: &str, address: &str) -> ! {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let mut registry = Registry::new();
     registry.insert("echo", Ok).insert("panic", |_| panic!("on purpose"));
+    for id in CHAIN {
+        registry.insert(id, Ok);
+    }
+    registry.insert("make", |_| Ok(Value::Opaque(Opaque::new(7))));
+    registry.insert("read", |input: Value| Ok(input.travels().into()));
     registry.insert_with_context("hang", |input, context| {
         eprintln!("hanging");
         while !context.is_cancelled() {
@@ -175,6 +187,63 @@ fn a_deadline_a_panic_and_another_digest_each_say_so() {
     let refusal = cause(run(&["echo"], &far.options().memory(memory("v2"))));
     assert!(matches!(&refusal, TransportError::Refused(why) if why.contains("v2")), "{refusal}");
     assert_eq!(run(&["echo"], &far.options().memory(memory("v1"))).unwrap(), 7.into());
+}
+
+/// The nodes of each slice that left in a run of `work`.
+fn slices(options: RunOptions, work: impl FnOnce(RunOptions)) -> Vec<String> {
+    let (tell, heard) = channel();
+    work(options.watcher(move |fact: &Fact, _: Option<&Host>| {
+        if let Fact::Left { nodes, .. } = fact {
+            tell.send(nodes.concat()).unwrap();
+        }
+    }));
+    heard.try_iter().collect()
+}
+
+#[test]
+fn a_chain_is_one_dispatch_and_what_it_does_not_read_stays_home() {
+    let mut far = Far::start();
+    far.config.message_bytes_max = 1000;
+    let (mut graph, mut home) = (Graph::new(), Registry::new());
+    home.insert("large", |_| Ok("x".repeat(100 << 20).into())).insert("small", |_| Ok(7.into()));
+    home.insert("join", Ok);
+    graph.chain(["large", "small", "a"]).chain(CHAIN).chain(["e", "join"]).edge("large", "join");
+    let plan = Plan::placed(&graph, Placement::new().on("far", CHAIN)).unwrap();
+    let slices = slices(far.options(), |options| {
+        let output = Executor::inline().run(&plan, &home, Value::Null, options).unwrap();
+        assert_eq!(output.get("e"), Some(&7.into()));
+    });
+    assert_eq!(slices, ["abcde"]);
+}
+
+#[test]
+fn an_opaque_value_stays_on_its_host() {
+    let far = Far::start();
+    assert_eq!(run(&["make", "read"], &far.options()).unwrap(), false.into());
+    assert!(matches!(cause(run(&["make"], &far.options())), TransportError::CannotTravel(_)));
+
+    let (mut graph, mut home) = (Graph::new(), Registry::new());
+    graph.chain(["make", "read"]).chain(["make", "here"]);
+    let plan = Plan::placed(&graph, Placement::new().on("far", ["make", "read"])).unwrap();
+    let error = Executor::inline().run(&plan, home.insert("here", Ok), Value::Null, far.options());
+    assert!(
+        matches!(&error, Err(RunError::Lost { producer, reader }) if (&**producer, &**reader) == ("make", "here")),
+        "{error:?}"
+    );
+}
+
+#[test]
+fn a_cached_chain_sends_only_what_changed() {
+    let far = Far::start();
+    let keeper = Arc::new(DiskKeeper::open(far.folder.path().join("cache"), 1 << 20).unwrap());
+    let sent = |argument: i64| {
+        let mut memory = memory("v1");
+        memory.insert("c", NodeMemory::frozen("c", "").with(argument).kept());
+        let options = far.options().memory(memory).keeper(keeper.clone());
+        slices(options, |options| assert_eq!(run(&CHAIN[..3], &options).unwrap(), 7.into()))
+            .concat()
+    };
+    assert_eq!([sent(1), sent(1), sent(2)], ["abc", "", "c"]);
 }
 
 /// A connection that has proved the key, by the documented handshake.
