@@ -45,6 +45,11 @@ impl Roster {
         };
         let copied = pass.copied.get(&inode).copied();
         let kin = if first { None } else { self.nearest_kin(&fresh, &content, copied)? };
+        // If it was truncated meanwhile, what was compared is not what was inspected.
+        if !first && !fresh.marks.bracket(&content)? {
+            pass.unsettled = true;
+            return Ok(());
+        }
         let name = &spot.name;
         match kin.and_then(|(id, kinship)| Some((id, self.files.get_mut(&id)?, kinship))) {
             Some((.., Kinship::Unsettled)) => {

@@ -111,9 +111,10 @@ impl Marks {
                 Some(false) => return Ok(Agreement::DiffersBy(mark.end)),
                 // It ends before the mark, so it must not have a line feed where the mark had none.
                 None if (1..=self.spread.len()).contains(&index) => {
+                    // It may have grown since, so the mark's own line feed is left out.
                     let due = self.due(index - 1);
-                    let rest =
-                        content.peek(due, mark.end.saturating_sub(due).min(1 << 20) as usize)?.0;
+                    let len = mark.end.saturating_sub(due + 1).min(1 << 20);
+                    let rest = content.peek(due, len as usize)?.0;
                     return Ok(if rest.contains(&b'\n') {
                         Agreement::DiffersBy(mark.end)
                     } else {
@@ -124,5 +125,29 @@ impl Marks {
             }
         }
         Ok(Agreement::Whole)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_that_is_being_written_never_differs() {
+        let rows = b"a row of some length\n".repeat(50);
+        let mut marks = Marks::new(Mark::of(&rows[..20], 20));
+        marks.note(0, &rows);
+        for _ in 0..200 {
+            let mut copy = tempfile::tempfile().unwrap();
+            copy.write_all(&rows[..21]).unwrap();
+            let content = Content::of_file(copy.try_clone().unwrap(), None).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| rows[21..].chunks(7).for_each(|part| copy.write_all(part).unwrap()));
+                let mut verdicts = std::iter::repeat_with(|| marks.compare(&content).unwrap());
+                assert_eq!(verdicts.find(|&v| v != Agreement::Shorter), Some(Agreement::Whole));
+            });
+        }
     }
 }
