@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::project::{succeed, target};
+use crate::project::{self, succeed, target};
 
 const VERSION: &str = "2.0.1";
 
@@ -48,12 +48,8 @@ impl DuckDb {
         let output = output.display().to_string().replace('\'', "''");
         let statement = format!("COPY ({query}) TO '{output}' (FORMAT json)");
         let mut python = Command::new(&self.python);
-        let ran = python
-            .current_dir(folder)
-            .args(["-c", TIMER, &statement])
-            .stderr(Stdio::inherit())
-            .output()?;
-        ensure!(ran.status.success(), "DuckDB failed on: {query}");
-        Ok(Duration::from_secs_f64(String::from_utf8(ran.stdout)?.trim().parse()?))
+        let seconds = project::output(python.current_dir(folder).args(["-c", TIMER, &statement]))
+            .with_context(|| format!("DuckDB failed on: {query}"))?;
+        Ok(Duration::from_secs_f64(seconds.trim().parse()?))
     }
 }

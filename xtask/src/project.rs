@@ -42,8 +42,18 @@ pub(crate) fn example(package: &str, name: &str) -> Result<PathBuf> {
 
 /// What `command` prints, if it succeeds.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let ended = command.stderr(Stdio::inherit()).output()?;
-    ensure!(ended.status.success(), "{:?} ended with {}", command.get_program(), ended.status);
+    start(command).and_then(printed).with_context(|| format!("{:?} failed", command.get_program()))
+}
+
+/// Starts `command`, for [`printed`].
+pub(crate) fn start(command: &mut Command) -> Result<Child> {
+    Ok(command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?)
+}
+
+/// What `process` has printed by its end, if it succeeds.
+pub(crate) fn printed(process: Child) -> Result<String> {
+    let ended = process.wait_with_output()?;
+    ensure!(ended.status.success(), "the process ended with {}", ended.status);
     Ok(String::from_utf8(ended.stdout)?)
 }
 

@@ -1,7 +1,7 @@
 //! Two processes race to mint one remap, and agree on every record's time.
 
 use std::collections::BTreeMap;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,12 +12,7 @@ const RECORDS: usize = 30;
 pub(super) fn run() -> Result<()> {
     let (example, folder) =
         (project::example("tidemill-reclock", "partitions")?, tempfile::tempdir()?);
-    let start = || {
-        Command::new(&example)
-            .arg(folder.path().join("remap.sqlite"))
-            .stdout(Stdio::piped())
-            .spawn()
-    };
+    let start = || project::start(Command::new(&example).arg(folder.path().join("remap.sqlite")));
 
     println!("Two processes read the same three partitions, and mint into one SQLite file.");
     let (first, second) = (start()?, start()?);
@@ -35,11 +30,9 @@ pub(super) fn run() -> Result<()> {
 }
 
 fn times(process: Child) -> Result<BTreeMap<String, u64>> {
-    let ended = process.wait_with_output()?;
-    ensure!(ended.status.success(), "the example ended with {}", ended.status);
     let pair = |line: &str| {
         let (record, time) = line.split_once(' ').context("a line has no time")?;
         Ok((record.to_owned(), time.parse()?))
     };
-    String::from_utf8(ended.stdout)?.lines().map(pair).collect()
+    project::printed(process)?.lines().map(pair).collect()
 }
