@@ -4,7 +4,7 @@
 //! - [`plan`]: graphs of functions, where they run, and what is cached.
 //! - [`saw`]: aggregators whose states merge to the same bits in any order.
 //! - [`journal`]: the one durable primitive, for other crates to implement.
-//! - [`wait`]: handles that can be blocked on or awaited, and cancellation.
+//! - [`wait`]: handles that can be blocked on or awaited, deadlines and cancellation.
 //! - [`metrics`]: named counters and gauges.
 //!
 //! ```

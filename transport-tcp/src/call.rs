@@ -8,10 +8,10 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tidemill_core::wait::{Cancel, Promise, block_on};
+use tidemill_core::wait::{Cancel, block_on};
 
 use crate::LinkError;
-use crate::frames::{Kind, Message, OVERHEAD_BYTES};
+use crate::frames::{Kind, Message, OVERHEAD_BYTES, Outgoing};
 use crate::handshake::Role;
 use crate::link::{Endpoint, Link};
 use crate::spin::Spin;
@@ -32,6 +32,7 @@ pub struct Call {
 }
 
 /// The client's end of a link.
+#[derive(Default)]
 pub(crate) struct Calls {
     state: Mutex<State>,
     spin: Spin,
@@ -39,7 +40,9 @@ pub(crate) struct Calls {
 
 #[derive(Default)]
 struct State {
-    connected: Option<Promise<Result<(), LinkError>>>,
+    /// How the handshake ended, and who waits to know.
+    connected: Option<Result<(), LinkError>>,
+    connecting: Vec<Waker>,
     open: HashMap<u64, Mailbox>,
     last_number: u64,
     /// The notes that nobody has taken yet.
@@ -54,11 +57,20 @@ struct Mailbox {
 }
 
 impl Calls {
-    pub(crate) fn new(connected: Promise<Result<(), LinkError>>) -> Calls {
-        Calls {
-            state: Mutex::new(State { connected: Some(connected), ..State::default() }),
-            spin: Spin::default(),
+    pub(crate) fn poll_connected(&self, context: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
+        let State { connected, connecting, .. } = &mut *self.state.lock();
+        if connected.is_none() {
+            connecting.push(context.waker().clone());
         }
+        connected.clone().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn end_handshake(&self, outcome: Result<(), LinkError>) {
+        let mut state = self.state.lock();
+        state.connected.get_or_insert(outcome);
+        let wakers = std::mem::take(&mut state.connecting);
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -66,8 +78,7 @@ impl Endpoint for Calls {
     const ROLE: Role = Role::Client;
 
     fn established(&self) {
-        let connected = self.state.lock().connected.take();
-        connected.into_iter().for_each(|connected| connected.keep(Ok(())));
+        self.end_handshake(Ok(()));
     }
 
     fn message(
@@ -106,16 +117,20 @@ impl Endpoint for Calls {
             mailbox.waker.take()
         };
         let wakers: Vec<Waker> = state.open.values_mut().filter_map(fail).collect();
-        let connected = state.connected.take();
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
-        connected.into_iter().for_each(|connected| connected.keep(Err(why.clone())));
+        self.end_handshake(Err(why.clone()));
     }
 }
 
 impl Call {
-    /// After an error, the request was not sent.
-    pub(crate) fn start(link: Arc<Link<Calls>>, request: Vec<u8>) -> Result<Call, LinkError> {
+    /// After an error, the request was not sent. Unless it is `urgent` or alone, it may wait a
+    /// moment to share a write.
+    pub(crate) fn start(
+        link: Arc<Link<Calls>>,
+        request: Vec<u8>,
+        urgent: bool,
+    ) -> Result<Call, LinkError> {
         let mut state = link.endpoint.state.lock();
         state.last_number += 1;
         let (number, alone) = (state.last_number, state.open.is_empty());
@@ -123,7 +138,7 @@ impl Call {
         drop(state);
         let call = Call { link, number };
         call.link
-            .send(Message { call: number, kind: Kind::Request, body: request }, alone)
+            .send(Outgoing::new(number, Kind::Request, request), urgent || alone)
             .map(|()| call)
     }
 
@@ -209,7 +224,7 @@ impl Drop for Call {
             mailbox.notes.iter().map(|note| note.len() + OVERHEAD_BYTES).sum::<usize>();
         drop(state);
         if mailbox.end.is_none() {
-            let _ = self.link.send(Message::empty(self.number, Kind::Cancel), true);
+            let _ = self.link.send(Outgoing::empty(self.number, Kind::Cancel), true);
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Keeps one link to one server, and opens another when that is lost.
+//! Keeps one link to one server, and opens another when that is lost. Connecting blocks no thread.
 
 use std::future::poll_fn;
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use mio::net::TcpStream;
 use parking_lot::Mutex;
-use tidemill_core::wait::{self, Cancel, block_on};
+use tidemill_core::wait::{self, Cancel, block_on, sleep_until, timeout_at};
 
 use crate::call::Calls;
 use crate::link::Link;
@@ -23,6 +24,8 @@ pub struct Client {
     address: String,
     config: Arc<Config>,
     link: Mutex<Option<Arc<Link<Calls>>>>,
+    /// A name's addresses take turns.
+    links_opened: AtomicUsize,
 }
 
 impl Client {
@@ -32,7 +35,13 @@ impl Client {
             address: address.to_string(),
             config: Arc::new(config.clone()),
             link: Mutex::default(),
+            links_opened: 0.into(),
         }
+    }
+
+    /// The server's address, as it was given.
+    pub fn address(&self) -> &str {
+        &self.address
     }
 
     /// Sends `request`. This blocks only to connect, with back-off, until `deadline` at the latest.
@@ -43,50 +52,82 @@ impl Client {
         deadline: Instant,
         cancel: Option<&Cancel>,
     ) -> Result<Call, LinkError> {
+        if let Some(link) = self.open_link().filter(|link| link.is_established()) {
+            return Call::start(link, request, false);
+        }
+        let cancel = cancel.map(Cancel::child).unwrap_or_default();
+        let call = cancel.unless_cancelled(self.call_async(request, deadline));
+        block_on(call, None).flatten().unwrap_or(Err(LinkError::Cancelled))
+    }
+
+    /// The async form of [`call`](Self::call).
+    pub async fn call_async(&self, request: Vec<u8>, deadline: Instant) -> Result<Call, LinkError> {
         let deadline = deadline.min(Instant::now() + self.config.connect_max);
         let mut back_off = BACK_OFF_MIN;
         loop {
-            let error = match self.link(deadline) {
-                Ok(link) => return Call::start(link, request),
-                Err(error @ (LinkError::Io(_) | LinkError::Closed))
+            let link = timeout_at(self.link(), Some(deadline)).await;
+            match link.unwrap_or(Err(LinkError::Stalled)) {
+                Ok(link) => return Call::start(link, request, false),
+                Err(error @ (LinkError::Io(_) | LinkError::Closed | LinkError::Stalled))
                     if Instant::now() + back_off < deadline =>
                 {
-                    error
+                    tracing::debug!(server = self.address, "trying again in {back_off:?}: {error}");
+                }
+                Err(LinkError::Io(why)) => {
+                    return Err(LinkError::Io(format!("{}: {why}", self.address)));
                 }
                 Err(error) => return Err(error),
-            };
-            tracing::debug!(server = self.address, "trying again in {back_off:?}: {error}");
-            let cancelled = poll_fn(|context| {
-                cancel.map_or(Poll::Pending, |cancel| cancel.poll_cancelled(context))
-            });
-            block_on(cancelled, Some(Instant::now() + back_off))
-                .map_or(Ok(()), |()| Err(LinkError::Cancelled))?;
+            }
+            sleep_until(Instant::now() + back_off).await;
             back_off = BACK_OFF_MAX.min(2 * back_off);
         }
     }
 
-    fn link(&self, deadline: Instant) -> Result<Arc<Link<Calls>>, LinkError> {
-        let mut current = self.link.try_lock_until(deadline).ok_or(LinkError::Stalled)?;
+    /// A whole call, for callers that retry by themselves and keep calls open for long: it tries
+    /// once to connect, and writes `request` without waiting for company.
+    pub async fn ask(&self, request: Vec<u8>) -> Result<Vec<u8>, LinkError> {
+        Call::start(self.link().await?, request, true)?.await
+    }
+
+    /// The address of this end, once it has connected.
+    pub async fn local_address(&self) -> Result<SocketAddr, LinkError> {
+        self.link().await?.local_address()
+    }
+
+    fn open_link(&self) -> Option<Arc<Link<Calls>>> {
+        self.link.lock().clone().filter(|link| link.is_open())
+    }
+
+    async fn link(&self) -> Result<Arc<Link<Calls>>, LinkError> {
+        let link = match self.open_link() {
+            Some(link) => link,
+            None => self.connect(&resolve(&self.address).await?)?,
+        };
+        poll_fn(|context| link.endpoint.poll_connected(context)).await.map(|()| link)
+    }
+
+    fn connect(&self, addresses: &[SocketAddr]) -> io::Result<Arc<Link<Calls>>> {
+        let mut current = self.link.lock();
         if let Some(link) = current.as_ref().filter(|link| link.is_open()) {
             return Ok(link.clone());
         }
-        let (promise, connected) = wait::promise();
-        let link = Link::open(self.connect(deadline)?, self.config.clone(), Calls::new(promise))?;
-        let outcome =
-            block_on(connected, Some(deadline)).flatten().unwrap_or(Err(LinkError::Stalled));
-        outcome.inspect_err(|why| link.close(why.clone())).map(|()| current.insert(link).clone())
+        let turn = self.links_opened.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len());
+        let peer = addresses[turn.ok_or_else(|| io::Error::other("the name has no address"))?];
+        let link =
+            Link::open(TcpStream::connect(peer)?, peer, self.config.clone(), Calls::default())?;
+        Ok(current.insert(link).clone())
     }
+}
 
-    fn connect(&self, deadline: Instant) -> io::Result<mio::net::TcpStream> {
-        let mut outcome = Err(io::Error::other("the name has no address"));
-        for address in self.address.to_socket_addrs()? {
-            let left = deadline.saturating_duration_since(Instant::now()).max(BACK_OFF_MIN);
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, left));
-        }
-        let tcp =
-            outcome.map_err(|error| io::Error::other(format!("{}: {error}", self.address)))?;
-        tcp.set_nonblocking(true).map(|()| mio::net::TcpStream::from_std(tcp))
+/// The system looks names up only by blocking, so that gets a thread.
+async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = address.parse() {
+        return Ok(vec![address]);
     }
+    let (name, (promise, resolved)) = (address.to_owned(), wait::promise());
+    std::thread::Builder::new()
+        .spawn(move || promise.keep(name.to_socket_addrs().map(Iterator::collect)))?;
+    resolved.await.unwrap_or(Ok(Vec::new()))
 }
 
 impl Drop for Client {

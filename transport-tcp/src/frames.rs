@@ -6,6 +6,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use bytes::Bytes;
+
 use crate::LinkError;
 
 const HEADER_BYTES: usize = 13;
@@ -45,16 +47,41 @@ pub(crate) struct Message {
     pub(crate) body: Vec<u8>,
 }
 
-impl Message {
-    pub(crate) fn empty(call: u64, kind: Kind) -> Message {
-        Message { call, kind, body: Vec::new() }
+/// A message to send. Its body is in pieces, so that shared bytes need not be copied to join it.
+pub(crate) struct Outgoing {
+    pub(crate) call: u64,
+    pub(crate) kind: Kind,
+    pub(crate) body: Vec<u8>,
+    pub(crate) shared: Vec<Bytes>,
+}
+
+impl Outgoing {
+    pub(crate) fn new(call: u64, kind: Kind, body: Vec<u8>) -> Outgoing {
+        Outgoing { call, kind, body, shared: Vec::new() }
     }
 
-    fn put_header(&self, len: usize, more: bool, out: &mut Vec<u8>) {
-        out.extend_from_slice(&(len as u32).to_le_bytes());
-        out.extend_from_slice(&self.call.to_le_bytes());
-        out.push(self.kind as u8 | if more { MORE } else { 0 });
+    pub(crate) fn empty(call: u64, kind: Kind) -> Outgoing {
+        Outgoing::new(call, kind, Vec::new())
     }
+
+    pub(crate) fn len(&self) -> usize {
+        self.body.len() + self.shared.iter().map(Bytes::len).sum::<usize>()
+    }
+}
+
+fn put_header(call: u64, kind: Kind, len: usize, more: bool, out: &mut Vec<u8>) {
+    out.extend_from_slice(&(len as u32).to_le_bytes());
+    out.extend_from_slice(&call.to_le_bytes());
+    out.push(kind as u8 | if more { MORE } else { 0 });
+}
+
+/// What is left to write of a large message.
+struct Large {
+    call: u64,
+    kind: Kind,
+    pieces: VecDeque<Bytes>,
+    /// It counts in full until its last frame, because the other end holds its start until then.
+    cost: usize,
 }
 
 /// What is waiting to be written.
@@ -62,15 +89,14 @@ impl Message {
 pub(crate) struct Outbound {
     /// Being written: whole small frames, perhaps then the header of a large message's next frame.
     head: VecDeque<u8>,
-    /// What is left of that frame's body, which is the next of the first message in `large`.
-    body_left: usize,
-    /// Whether there is such a frame.
-    framing: bool,
+    /// What is left of that frame's body.
+    body: Bytes,
+    /// The cost of the large messages whose last frames these are.
+    ending: usize,
     /// Small frames that came while that was being written.
     small: Vec<u8>,
-    /// For each call with a large message, its messages and how much of the first is written.
-    large: VecDeque<(VecDeque<Message>, usize)>,
-    /// Each counts in full until its last frame, because the other end holds its start until then.
+    /// For each call with a large message, that and its later messages.
+    large: VecDeque<VecDeque<Large>>,
     large_bytes: usize,
 }
 
@@ -84,59 +110,61 @@ impl Outbound {
         self.small.extend_from_slice(bytes);
     }
 
-    pub(crate) fn push(&mut self, message: Message) {
-        let behind = self.large.iter_mut().find(|(messages, _)| messages[0].call == message.call);
-        if behind.is_none() && message.body.len() <= COALESCED_BYTES_MAX {
-            message.put_header(message.body.len(), false, &mut self.small);
-            return self.small.extend_from_slice(&message.body);
+    pub(crate) fn push(&mut self, message: Outgoing) {
+        let (len, Outgoing { call, kind, body, shared }) = (message.len(), message);
+        let behind = self.large.iter_mut().find(|messages| messages[0].call == call);
+        if behind.is_none() && len <= COALESCED_BYTES_MAX {
+            put_header(call, kind, len, false, &mut self.small);
+            self.small.extend_from_slice(&body);
+            return shared.iter().for_each(|piece| self.small.extend_from_slice(piece));
         }
-        self.large_bytes += message.body.len() + OVERHEAD_BYTES;
+        let pieces = [body.into()].into_iter().chain(shared).collect();
+        let large = Large { call, kind, pieces, cost: len + OVERHEAD_BYTES };
+        self.large_bytes += large.cost;
         match behind {
-            Some((messages, _)) => messages.push_back(message),
-            None => self.large.push_back(([message].into(), 0)),
+            Some(messages) => messages.push_back(large),
+            None => self.large.push_back([large].into()),
         }
     }
 
     /// The bytes to write next, in two parts.
     pub(crate) fn poll_transmit(&mut self) -> Option<[&[u8]; 2]> {
-        if self.head.is_empty() && self.body_left == 0 {
-            self.end_frame();
-            if let Some((messages, written)) = self.large.front() {
-                let left = messages[0].body.len() - written;
-                self.body_left = left.min(FRAME_BYTES_MAX);
-                messages[0].put_header(self.body_left, left > FRAME_BYTES_MAX, &mut self.small);
-            }
+        if self.head.is_empty() && self.body.is_empty() {
+            self.large_bytes -= std::mem::take(&mut self.ending);
+            while self.start_large_frame()
+                && self.body.is_empty()
+                && self.small.len() < FRAME_BYTES_MAX
+            {}
             let spare = std::mem::replace(&mut self.head, std::mem::take(&mut self.small).into());
             self.small = Some(Vec::from(spare))
                 .filter(|spare| spare.capacity() <= 2 * FRAME_BYTES_MAX)
                 .unwrap_or_default();
-            self.framing = !self.large.is_empty();
         }
-        let body = self
-            .large
-            .front()
-            .map_or(&[][..], |(messages, written)| &messages[0].body[*written..][..self.body_left]);
-        Some([self.head.as_slices().0, body])
+        Some([self.head.as_slices().0, &self.body])
             .filter(|parts| parts.iter().any(|part| !part.is_empty()))
     }
 
     pub(crate) fn handle_written(&mut self, len: usize) {
         let of_body = len.saturating_sub(self.head.len());
         self.head.drain(..len - of_body);
-        if let Some((_, written)) = self.large.front_mut() {
-            (*written, self.body_left) = (*written + of_body, self.body_left - of_body);
-        }
+        self.body = self.body.slice(of_body..);
     }
 
-    /// After a large message's frame, the next call has its turn.
-    fn end_frame(&mut self) {
-        let Some((mut messages, mut written)) = self.large.pop_front_if(|_| self.framing) else {
-            return;
-        };
-        if messages.pop_front_if(|message| message.body.len() == written).is_some() {
-            (written, self.large_bytes) = (0, self.large_bytes - written - OVERHEAD_BYTES);
+    /// Cuts one frame from the call whose turn it is. False if there is none.
+    fn start_large_frame(&mut self) -> bool {
+        let Some(mut messages) = self.large.pop_front() else { return false };
+        let Large { call, kind, pieces, .. } = &mut messages[0];
+        let len = pieces[0].len().min(FRAME_BYTES_MAX);
+        let body = pieces[0].split_to(len);
+        pieces.pop_front_if(|piece| piece.is_empty());
+        put_header(*call, *kind, len, !pieces.is_empty(), &mut self.small);
+        match len {
+            ..=COALESCED_BYTES_MAX => self.small.extend_from_slice(&body),
+            _ => self.body = body,
         }
-        self.large.extend((!messages.is_empty()).then_some((messages, written)));
+        self.ending += messages.pop_front_if(|large| large.pieces.is_empty()).map_or(0, |l| l.cost);
+        self.large.extend((!messages.is_empty()).then_some(messages));
+        true
     }
 }
 
@@ -200,7 +228,7 @@ impl Inbound {
             .partial
             .remove(&call)
             .inspect(|message| self.partial_bytes -= message.body.len() + OVERHEAD_BYTES);
-        let message = earlier.unwrap_or(Message::empty(call, kind));
+        let message = earlier.unwrap_or(Message { call, kind, body: Vec::new() });
         let size = message.body.len() + len;
         if len > FRAME_BYTES_MAX
             || size > message_bytes_max
@@ -241,17 +269,17 @@ mod tests {
     #[test]
     fn a_large_message_holds_up_no_small_one() {
         let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
-        from.push(Message { call: 1, kind: Kind::Request, body: vec![1; 1 << 22] });
+        from.push(Outgoing::new(1, Kind::Request, vec![1; 1 << 22]));
         transfer(&mut from, &mut to, 100, &mut arrived);
-        from.push(Message::empty(2, Kind::Request));
+        from.push(Outgoing::empty(2, Kind::Request));
         (0..2).for_each(|_| assert!(transfer(&mut from, &mut to, usize::MAX, &mut arrived)));
-        assert_eq!(arrived, [Message::empty(2, Kind::Request)]);
+        assert_eq!(arrived, [Message { call: 2, kind: Kind::Request, body: Vec::new() }]);
     }
 
     #[test]
     fn a_message_counts_in_full_until_all_of_it_is_written() {
         let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
-        from.push(Message { call: 1, kind: Kind::Request, body: vec![1; 1 << 20] });
+        from.push(Outgoing::new(1, Kind::Request, vec![1; 1 << 20]));
         while arrived.is_empty() {
             assert!(from.bytes() >= 1 << 20);
             transfer(&mut from, &mut to, usize::MAX, &mut arrived);
@@ -268,7 +296,9 @@ mod tests {
             let (mut from, mut to, mut sent, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new(), Vec::new());
             for (number, (call, size, len)) in steps.into_iter().enumerate() {
                 sent.push(Message { call, kind: Kind::Note, body: (number..number + size).map(|n| n as u8).collect() });
-                from.push(sent[number].clone());
+                let (body, rest) = sent[number].body.split_at(len % (size + 1));
+                let shared = rest.chunks(len / 2 + 100).map(Bytes::copy_from_slice).collect();
+                from.push(Outgoing { call, kind: Kind::Note, body: body.into(), shared });
                 transfer(&mut from, &mut to, len % [20, usize::MAX][number % 2] + 1, &mut arrived);
             }
             while transfer(&mut from, &mut to, 50_000, &mut arrived) {}

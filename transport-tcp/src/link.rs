@@ -1,7 +1,7 @@
 //! One connection: the thin shell that joins a socket to the handshake and the frames.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
+use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Token};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::frames::{Inbound, Kind, Message, Outbound};
+use crate::frames::{Inbound, Kind, Message, Outbound, Outgoing};
 use crate::handshake::{Handshake, Role};
 use crate::reactor::{Reactor, Served};
 use crate::socket::Socket;
@@ -64,25 +64,29 @@ struct Io {
 }
 
 impl<E: Endpoint> Link<E> {
-    pub(crate) fn open(tcp: TcpStream, config: Arc<Config>, endpoint: E) -> io::Result<Arc<Self>> {
-        let (reactor, peer, now) = (Reactor::get()?, tcp.peer_addr()?, Instant::now());
+    /// `tcp` may still be connecting.
+    pub(crate) fn open(
+        tcp: TcpStream,
+        peer: SocketAddr,
+        config: Arc<Config>,
+        endpoint: E,
+    ) -> io::Result<Arc<Self>> {
+        let (reactor, now) = (Reactor::get()?, Instant::now());
         let local =
             [peer, tcp.local_addr()?].iter().all(|end| end.ip().to_canonical().is_loopback());
         let handshake =
             Handshake::new(E::ROLE, &config.key, config.encrypt_loopback || !local, key::random()?);
-        let mut socket = Socket::new(tcp)?;
-        // A new socket always has room for it.
-        socket.tcp.write_all(handshake.hello())?;
-        let (outbound, established, closed, unflushed, spinners, registered) = Default::default();
+        let mut outbound = Outbound::default();
+        outbound.push_raw(handshake.hello());
         let io = Mutex::new(Io {
-            socket,
+            socket: Socket::new(tcp)?,
             outbound,
-            established,
-            closed,
+            established: false,
+            closed: None,
             spoke: now,
-            unflushed,
-            spinners,
-            registered,
+            unflushed: true,
+            spinners: 0,
+            registered: None,
         });
         let reading = Mutex::new(Reading {
             handshake: Some(handshake),
@@ -104,6 +108,10 @@ impl<E: Endpoint> Link<E> {
         Ok(link)
     }
 
+    pub(crate) fn local_address(&self) -> Result<SocketAddr, LinkError> {
+        self.with_io(|io| io.socket.tcp.local_addr())
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         self.io.lock().closed.is_none()
     }
@@ -114,12 +122,12 @@ impl<E: Endpoint> Link<E> {
 
     /// Queues `message`. Unless it is `urgent`, it may wait a moment to share a write with others.
     /// After an error, none of it has been sent or will be.
-    pub(crate) fn send(&self, message: Message, urgent: bool) -> Result<(), LinkError> {
+    pub(crate) fn send(&self, message: Outgoing, urgent: bool) -> Result<(), LinkError> {
         self.queue(self.io.lock(), message, urgent)
     }
 
     /// As [`send`](Self::send), but waits for room for as long as the other end keeps reading.
-    pub(crate) fn send_in_turn(&self, message: Message, urgent: bool) -> Result<(), LinkError> {
+    pub(crate) fn send_in_turn(&self, message: Outgoing, urgent: bool) -> Result<(), LinkError> {
         let (mut io, patience) = (self.io.lock(), self.config.silence_max);
         while !self.has_room(&io, &message) && io.closed.is_none() && io.spoke.elapsed() < patience
         {
@@ -128,18 +136,18 @@ impl<E: Endpoint> Link<E> {
         self.queue(io, message, urgent)
     }
 
-    fn has_room(&self, io: &Io, message: &Message) -> bool {
+    fn has_room(&self, io: &Io, message: &Outgoing) -> bool {
         let limit = self.config.message_bytes_max;
-        io.outbound.bytes() + message.body.len().min(limit) <= 2 * limit
+        io.outbound.bytes() + message.len().min(limit) <= 2 * limit
     }
 
     fn queue(
         &self,
         io: MutexGuard<'_, Io>,
-        message: Message,
+        message: Outgoing,
         urgent: bool,
     ) -> Result<(), LinkError> {
-        let (len, limit, mut queued) = (message.body.len(), self.config.message_bytes_max, false);
+        let (len, limit, mut queued) = (message.len(), self.config.message_bytes_max, false);
         if len > limit {
             return Err(LinkError::TooLarge(len));
         }
@@ -188,6 +196,7 @@ impl<E: Endpoint> Link<E> {
         self.room.notify_all();
         match why {
             LinkError::Closed => tracing::debug!(peer = %self.peer, "a link was closed"),
+            LinkError::Io(_) => tracing::debug!(peer = %self.peer, "a link failed: {why}"),
             _ => tracing::warn!(peer = %self.peer, "closed a link: {why}"),
         }
         self.endpoint.closed(&why);
@@ -270,6 +279,8 @@ impl<E: Endpoint> Link<E> {
             }
             return Ok(());
         };
+        // Our hello must be out before TLS can start.
+        self.with_io(Io::flush)?;
         let progress = handshake.handle_bytes(bytes).inspect_err(|why| {
             if (E::ROLE, why) == (Role::Server, &LinkError::WrongKey) {
                 self.io.lock().outbound.push_raw(&Handshake::REFUSAL);
@@ -335,7 +346,7 @@ impl<E: Endpoint> Served for Link<E> {
                 && !io.unflushed
                 && now.saturating_duration_since(io.spoke) >= HEARTBEAT
             {
-                io.outbound.push(Message::empty(0, Kind::Heartbeat));
+                io.outbound.push(Outgoing::empty(0, Kind::Heartbeat));
             }
             io.flush()
         });

@@ -6,12 +6,13 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use bytes::Bytes;
 use mio::net::TcpListener;
 use mio::{Interest, Token};
 use parking_lot::Mutex;
-use tidemill_core::wait::Cancel;
+use tidemill_core::wait::{Cancel, spawn_inline};
 
-use crate::frames::{Kind, Message};
+use crate::frames::{Kind, Message, Outgoing};
 use crate::handshake::Role;
 use crate::link::{Endpoint, Link};
 use crate::reactor::{Reactor, Served};
@@ -93,9 +94,9 @@ impl Served for Listener {
                 .inspect_err(|error| tracing::warn!("cannot accept a link: {error}"))
                 .ok()?
         };
-        for (tcp, _) in std::iter::from_fn(accept) {
+        for (tcp, peer) in std::iter::from_fn(accept) {
             let serving = Serving { service: self.service.clone(), calls: Mutex::default() };
-            let Ok(link) = Link::open(tcp, self.config.clone(), serving) else { continue };
+            let Ok(link) = Link::open(tcp, peer, self.config.clone(), serving) else { continue };
             let mut links = self.links.lock();
             links.retain(|link| link.strong_count() > 0);
             links.push(Arc::downgrade(&link));
@@ -128,13 +129,18 @@ impl Endpoint for Serving {
         let mut guard = link.endpoint.calls.lock();
         let (calls, bytes) = &mut *guard;
         match kind {
-            Kind::Cancel => calls.get(&call).into_iter().for_each(Cancel::cancel),
+            Kind::Cancel => {
+                // Cancelling may drop the responder, which takes the lock.
+                let cancel = calls.get(&call).cloned();
+                drop(guard);
+                cancel.iter().for_each(Cancel::cancel);
+            }
             Kind::Request
                 if calls.len() >= link.config.calls_max
                     || *bytes + body.len() > 2 * link.config.message_bytes_max =>
             {
                 drop(guard);
-                link.send(Message::empty(call, Kind::Busy), false)?;
+                link.send(Outgoing::empty(call, Kind::Busy), false)?;
             }
             Kind::Request if !calls.contains_key(&call) => {
                 *bytes += body.len();
@@ -155,7 +161,8 @@ impl Endpoint for Serving {
     }
 
     fn closed(&self, _: &LinkError) {
-        self.calls.lock().0.values().for_each(Cancel::cancel);
+        let open: Vec<Cancel> = self.calls.lock().0.values().cloned().collect();
+        open.iter().for_each(Cancel::cancel);
     }
 }
 
@@ -165,7 +172,7 @@ pub struct Responder {
     call: u64,
     cancel: Cancel,
     request_bytes: usize,
-    reply: Option<Vec<u8>>,
+    reply: Option<Outgoing>,
 }
 
 impl Responder {
@@ -178,13 +185,28 @@ impl Responder {
     /// [`reply`](Self::reply) does.
     pub fn notes(&self) -> impl Fn(Vec<u8>) -> Result<(), LinkError> + Send + Sync + use<> {
         let (link, call) = (self.link.clone(), self.call);
-        move |body| link.send_in_turn(Message { call, kind: Kind::Note, body }, false)
+        move |body| link.send_in_turn(Outgoing::new(call, Kind::Note, body), false)
     }
 
     /// Ends the call. It blocks while too much is waiting to be written. A reply that cannot be
     /// sent closes the link, with the reason.
     pub fn reply(mut self, reply: Vec<u8>) {
-        self.reply = Some(reply);
+        self.reply = Some(Outgoing::new(self.call, Kind::Reply, reply));
+    }
+
+    /// Replies once `reply` is ready, unless the call is cancelled first. The call holds no thread
+    /// meanwhile: `reply` is polled by whoever wakes it, so it must not block. The body is its first
+    /// part followed by the shared pieces, of which large ones are written without a copy.
+    pub fn reply_when(
+        mut self,
+        reply: impl Future<Output = (Vec<u8>, Vec<Bytes>)> + Send + 'static,
+    ) {
+        spawn_inline(async move {
+            let (call, parts) = (self.call, self.cancel.unless_cancelled(reply).await);
+            self.reply =
+                parts.map(|(body, shared)| Outgoing { call, kind: Kind::Reply, body, shared });
+            drop(self);
+        });
     }
 
     /// Closes the whole link, because the request is nonsense.
@@ -199,12 +221,9 @@ impl Drop for Responder {
         calls.0.remove(&self.call);
         calls.1 -= self.request_bytes;
         drop(calls);
-        let (kind, body) =
-            self.reply.take().map_or((Kind::Dropped, Vec::new()), |body| (Kind::Reply, body));
+        let reply = self.reply.take().unwrap_or(Outgoing::empty(self.call, Kind::Dropped));
         // With more calls waiting, their replies share a write.
-        let sent = self
-            .link
-            .send_in_turn(Message { call: self.call, kind, body }, !self.link.reactor.has_jobs());
+        let sent = self.link.send_in_turn(reply, !self.link.reactor.has_jobs());
         sent.unwrap_or_else(|why| self.link.close(why));
     }
 }

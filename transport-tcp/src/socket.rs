@@ -60,7 +60,12 @@ pub(crate) fn unless_blocked<T>(
     loop {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+            // Some systems say the latter of a socket that is still connecting.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected) =>
+            {
+                return Ok(None);
+            }
             outcome => return outcome.map(Some),
         }
     }

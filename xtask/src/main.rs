@@ -5,6 +5,7 @@ mod bench;
 mod compare;
 mod demo;
 mod duckdb;
+mod peers;
 mod project;
 mod traffic;
 
@@ -33,6 +34,9 @@ enum Task {
     /// The other process of the benchmark `dispatch`
     #[command(hide = true)]
     Host { key: PathBuf },
+    /// The other process of the benchmark `relay`
+    #[command(hide = true)]
+    Reader { key: PathBuf, address: String },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -40,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo { name } => name.run(),
         Task::Bench { names, json } => bench::run(&names, json),
         Task::Agree { folder } => agree::run(&folder),
+        Task::Reader { key, address } => bench::relay::read(&key, &address),
         Task::Host { key } => bench::plans::host(&key),
     }
 }

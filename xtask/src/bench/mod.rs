@@ -5,6 +5,9 @@ mod follow;
 pub(crate) mod plans;
 mod queries;
 mod reclock;
+mod record;
+pub(crate) mod relay;
+mod turns;
 
 use std::time::Duration;
 
@@ -12,6 +15,7 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 const ROUNDS: usize = 5;
+const ANY_PORT: &str = "127.0.0.1:0";
 
 /// One line of the report.
 struct Measured {
@@ -47,13 +51,19 @@ pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
     all.push(("plan-chain", Box::new(|| plans::at_home(plans::Shape::Chain))));
     all.push(("plan-fan", Box::new(|| plans::at_home(plans::Shape::Fan))));
     all.push(("dispatch", Box::new(plans::dispatch)));
+    all.push(("relay", Box::new(|| relay::rate(false, 1))));
+    all.push(("relay-batched", Box::new(|| relay::rate(false, 1000))));
+    all.push(("relay-durable", Box::new(|| relay::rate(true, 1))));
+    all.push(("relay-durable-batched", Box::new(|| relay::rate(true, 1000))));
+    all.push(("relay-latency", Box::new(relay::latency)));
     let known: Vec<&str> = all.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
     }
-    for (name, measure) in
-        all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name))
-    {
+    let is_wanted = |name: &str| {
+        names.iter().any(|wanted| [name, name.trim_end_matches("-batched")].contains(&&**wanted))
+    };
+    for (name, measure) in all.iter().filter(|(name, _)| names.is_empty() || is_wanted(name)) {
         report(name, measure()?, as_json);
     }
     Ok(())
@@ -72,7 +82,7 @@ fn report(name: &str, Measured { ours, peer, theirs, mut also }: Measured, as_js
         .zip(ratio)
         .map_or("missing".to_owned(), |(theirs, ratio)| format!("{theirs:.2?}  {ratio:.2}×"));
     let also: String = also.iter().map(|(name, value)| format!("  {name} {value}")).collect();
-    println!("{name:<10} {ours:>9.2?}  {peer} {beside}{also}");
+    println!("{name:<21} {ours:>9.2?}  {peer} {beside}{also}");
 }
 
 fn median(mut times: Vec<Duration>) -> Option<Duration> {

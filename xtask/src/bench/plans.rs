@@ -5,17 +5,18 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use tidemill_core::plan::{RunOptions, Station};
 use tidemill_core::{Executor, Graph, Placement, Plan, Registry, Value};
 use tidemill_transport_tcp::{ClusterKey, Config, TcpTransport, serve};
 
-use super::{Measured, ROUNDS, median};
-use crate::project::{self, Background};
+use super::turns::{Peer, in_turn, seconds};
+use super::{ANY_PORT, Measured};
+use crate::peers;
+use crate::project::Background;
 
 const NODES: usize = 1000;
-const ANY_PORT: &str = "127.0.0.1:0";
 const PEER_VERSION: &str = "1.0.1";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,8 +66,9 @@ impl Work {
 
 pub(super) fn at_home(shape: Shape) -> Result<Measured> {
     let (work, name) = (Work::new(shape, NODES), if shape == Shape::Fan { "fan" } else { "chain" });
-    let peer = build_peer().ok().map(|peer| peer_command(&peer, name, NODES, 20, ""));
-    let mut measured = in_turn("somatize-core", || work.time_at_home(20), peer)?;
+    let peer = build_peer().map(|peer| peer_command(&peer, name, NODES, 20, ""));
+    let peers = vec![Peer::command(format!("somatize-core {PEER_VERSION}"), peer)];
+    let mut measured = in_turn(|| work.time_at_home(20), peers)?;
     let plan = Plan::new(&work.0)?;
     let run_alone = work.time(|| Ok(plan.clone()), &RunOptions::default(), 100)?;
     measured.also.insert("micros_run_alone".to_owned(), json!(run_alone.as_micros() as u64));
@@ -89,10 +91,15 @@ pub(super) fn dispatch() -> Result<Measured> {
     let start = |peer: PathBuf| {
         let (host, address) =
             Background::serving(&mut peer_command(&peer, "host", 1, 0, ANY_PORT))?;
-        anyhow::Ok((host, peer_command(&peer, "dispatch", 1, RUNS, &address)))
+        let mut caller = peer_command(&peer, "dispatch", 1, RUNS, &address);
+        Ok(move || {
+            let _running = &host;
+            seconds(&mut caller)
+        })
     };
-    let (_peer_host, peer) = build_peer().ok().map(start).transpose()?.unzip();
-    in_turn("somatize-fabric-wire", || work.time(|| Ok(plan.clone()), &options, RUNS), peer)
+    let peer =
+        Peer::new(format!("somatize-fabric-wire {PEER_VERSION}"), build_peer().and_then(start));
+    in_turn(|| work.time(|| Ok(plan.clone()), &options, RUNS), vec![peer])
 }
 
 /// The other process of `dispatch`. It ends with its stdin.
@@ -103,26 +110,6 @@ pub(crate) fn host(key: &Path) -> Result<()> {
     Ok(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()).map(drop)?)
 }
 
-fn in_turn(
-    name: &str,
-    ours: impl Fn() -> Result<Duration>,
-    mut peer: Option<Command>,
-) -> Result<Measured> {
-    let (mut our_times, mut their_times) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        our_times.push(ours()?);
-        if let Some(peer) = &mut peer {
-            their_times.push(Duration::from_secs_f64(project::output(peer)?.trim().parse()?));
-        }
-    }
-    Ok(Measured {
-        ours: median(our_times).context("nothing was timed")?,
-        peer: format!("{name} {PEER_VERSION}"),
-        theirs: median(their_times),
-        also: Default::default(),
-    })
-}
-
 fn peer_command(peer: &Path, work: &str, nodes: usize, runs: u32, address: &str) -> Command {
     let mut command = Command::new(peer);
     command.args([work, &nodes.to_string(), &runs.to_string(), address]);
@@ -131,18 +118,6 @@ fn peer_command(peer: &Path, work: &str, nodes: usize, runs: u32, address: &str)
 
 /// The peer has a licence of its own, so it is built outside the workspace.
 fn build_peer() -> Result<PathBuf> {
-    let folder = project::target()?.join("peers/somatize");
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/somatize.rs");
-    let manifest = format!(
-        r#"package = {{ name = "peer", edition = "2024" }}
-        bin = [{{ name = "peer", path = {source:?} }}]
-        dependencies = {{ somatize-core = "={PEER_VERSION}", somatize-fabric-wire = "={PEER_VERSION}" }}
-        profile.release = {{ lto = true, codegen-units = 1 }}
-        [workspace]"#
-    );
-    std::fs::create_dir_all(&folder)?;
-    std::fs::write(folder.join("Cargo.toml"), manifest)?;
-    let build = ["build", "--release", "--quiet", "--target-dir", "."];
-    project::succeed(project::cargo().current_dir(&folder).args(build))?;
-    Ok(folder.join("release/peer"))
+    let dependency = |name| format!("somatize-{name} = \"={PEER_VERSION}\"\n");
+    peers::rust("somatize", &["core", "fabric-wire"].map(dependency).concat())
 }

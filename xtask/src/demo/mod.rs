@@ -4,6 +4,7 @@ mod crash;
 mod live;
 mod plan;
 mod reclock;
+mod relay;
 
 use anyhow::Result;
 
@@ -17,6 +18,8 @@ pub(crate) enum Demo {
     Live,
     /// A graph runs on three processes, and then again from the cache
     Plan,
+    /// Each end of a relay is killed in turn, and nothing is lost or handled twice
+    Relay,
 }
 
 impl Demo {
@@ -26,6 +29,7 @@ impl Demo {
             Demo::Reclock => reclock::run(),
             Demo::Live => live::run(),
             Demo::Plan => plan::run(),
+            Demo::Relay => relay::run(),
         }
     }
 }

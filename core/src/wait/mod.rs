@@ -1,11 +1,18 @@
 //! Waiting, for threads and for async tasks alike, and calling it off.
 
-use std::pin::Pin;
+mod inline;
+mod timer;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Instant;
+
+pub use inline::spawn_inline;
+pub use timer::{Sleep, deadline, sleep_until, timeout_at};
 
 use crate::lock;
 
@@ -77,7 +84,7 @@ impl Wake for Unpark {
 /// `&mut handle` to be able to wait again.
 pub fn block_on<F: Future>(future: F, deadline: Option<Instant>) -> Option<F::Output> {
     thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-    let mut future = std::pin::pin!(future);
+    let mut future = pin!(future);
     loop {
         if let Poll::Ready(output) =
             WAKER.with(|waker| future.as_mut().poll(&mut Context::from_waker(waker)))
@@ -91,6 +98,19 @@ pub fn block_on<F: Future>(future: F, deadline: Option<Instant>) -> Option<F::Ou
             None => thread::park(),
         }
     }
+}
+
+/// Lets other tasks have a turn.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Calls work off. Clones share one switch, and it never goes back.
@@ -130,6 +150,16 @@ impl Cancel {
         children.push(Arc::downgrade(&child.0));
         child.0.cancelled.store(self.is_cancelled(), Ordering::Release);
         child
+    }
+
+    /// Awaits `future`, or gives `None` once this is cancelled.
+    pub async fn unless_cancelled<F: Future>(&self, future: F) -> Option<F::Output> {
+        let mut future = pin!(future);
+        poll_fn(|context| match self.poll_cancelled(context) {
+            Poll::Ready(()) => Poll::Ready(None),
+            Poll::Pending => future.as_mut().poll(context).map(Some),
+        })
+        .await
     }
 
     /// Ready once it is cancelled.
