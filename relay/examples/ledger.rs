@@ -62,7 +62,8 @@ impl Listener for Books {
         self.0
             .execute("REPLACE INTO watermark VALUES (0, ?, ?)", [epoch.0 as i64, number as i64])?;
         self.0.execute_batch("COMMIT; BEGIN")?;
-        Ok(println!("{number}"))
+        println!("{number}");
+        Ok(())
     }
 }
 

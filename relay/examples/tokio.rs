@@ -12,7 +12,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let server = outbox.serve("127.0.0.1:0", &config)?;
 
     let print = |delivery: Delivery<'_>| match delivery {
-        Delivery::Message(_, order) => Ok(println!("billing {}", str::from_utf8(order)?)),
+        Delivery::Message(_, order) => {
+            println!("billing {}", str::from_utf8(order)?);
+            Ok(())
+        }
         other => Err(format!("{other:?}").into()),
     };
     let mut relay = MessageRelay::new(Upstream::tcp(server.address(), &config), "billing", print);

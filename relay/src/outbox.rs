@@ -122,7 +122,7 @@ impl Outbox {
         poll_fn(|context| self.push(client, Some(position), message, Some(context.waker()))).await
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &self,
         client: &str,
@@ -132,13 +132,23 @@ impl Outbox {
         if let Poll::Ready(sent) = self.push(client, at, message, None) {
             return sent;
         }
+        self.wait_to_send(client, at, message)
+    }
+
+    #[cold]
+    fn wait_to_send(
+        &self,
+        client: &str,
+        at: Option<Position>,
+        message: &[u8],
+    ) -> Result<Receipt, SendError> {
         let patience = self.shared().with(|queues| queues.limits.send_wait_max);
         let sent = poll_fn(|context| self.push(client, at, message, Some(context.waker())));
         block_on(sent, deadline(patience))
             .unwrap_or_else(|| Err(self.shared().with(|queues| queues.full(client))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(
         &self,
         client: &str,
@@ -146,7 +156,10 @@ impl Outbox {
         message: &[u8],
         waker: Option<&Waker>,
     ) -> Poll<Result<Receipt, SendError>> {
-        self.shared().with(|queues| queues.push(client, position, message, waker, Instant::now))
+        let sent = self
+            .shared()
+            .with(|queues| queues.push(client, position, message, waker, Instant::now));
+        sent.map_err(|error| *error)
     }
 
     /// The position that `client`'s next message gets.

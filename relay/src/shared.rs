@@ -23,7 +23,7 @@ impl Shared {
     }
 
     /// Wakers are called after the lock is released: one may answer a request there and then.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Queues) -> T) -> T {
         let mut queues = self.queues.lock();
         let outcome = work(&mut queues);

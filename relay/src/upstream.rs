@@ -13,10 +13,12 @@ use crate::{Epoch, GetError, MessageBatch, Outbox, ReaderId};
 /// The reply, or why there is none for now.
 pub(crate) type Attempt = BoxFuture<'static, Result<Reply, String>>;
 
+type Asker = dyn Fn(&ReaderId, Ask) -> Attempt + Send + Sync;
+
 /// The way from a reader to an outbox: `(&outbox).into()` within a process, or over TCP. Clones
 /// share a connection.
 #[derive(Clone)]
-pub struct Upstream(Arc<dyn Fn(&ReaderId, Ask) -> Attempt + Send + Sync>);
+pub struct Upstream(Arc<Asker>);
 
 impl Upstream {
     pub(crate) fn new(ask: impl Fn(&ReaderId, Ask) -> Attempt + Send + Sync + 'static) -> Upstream {

@@ -17,6 +17,9 @@ use crate::seal::{Damage, PageBuilder, bounds_checksum, checked_bounds, entry_ch
 /// "Tide", in the file's header.
 const APPLICATION_ID: i64 = 0x5469_6465;
 const FORMAT_VERSION: i64 = 1;
+const PAGE_BYTES: i64 = 16 << 10;
+/// Free space beyond what is in use that a file may keep, for a busy journal to use again.
+const SPARE_BYTES_MAX: i64 = 256 << 20;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const SCHEMA: &str = "
@@ -119,10 +122,23 @@ impl Journal for SqliteJournal {
                 let delete = "DELETE FROM entries WHERE name = ? AND number < ?";
                 connection.prepare_cached(delete)?.execute((name, first as i64))?;
                 write_bounds(connection, name, first..bounds.end)?;
+                shrink(connection)?;
             }
             Ok(())
         })?)
     }
+}
+
+/// Gives free pages back to the system once they are most of the file. Doing that at every trim
+/// would take twice as long as writing them.
+fn shrink(connection: &Connection) -> rusqlite::Result<()> {
+    let pages = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+    let free = pages("freelist_count")?;
+    let used = pages("page_count")? - free;
+    if free > (32 * used).min(used + SPARE_BYTES_MAX / PAGE_BYTES) {
+        connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+    }
+    Ok(())
 }
 
 fn read_bounds(connection: &Connection, name: &str) -> Result<Range<u64>, Failure> {
@@ -183,7 +199,8 @@ fn create(path: &Path) -> Result<(), Failure> {
     let folder = path.parent().unwrap_or(path);
     let draft = tempfile::Builder::new().prefix(".new-").tempfile_in(folder)?;
     Connection::open(draft.path())?.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL;
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+         PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL;
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};
          {SCHEMA}"
     ))?;

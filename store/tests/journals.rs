@@ -133,3 +133,14 @@ mod postgres {
         assert_eq!(PostgresLease::new(&config).try_take(), Ok(true));
     }
 }
+
+#[test]
+fn a_file_shrinks_once_most_of_it_is_trimmed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("journals");
+    let mut journal = SqliteJournal::open(&path, "log").unwrap();
+    assert_eq!(journal.compare_and_append(0, &[&vec![1; 8 << 20], b"kept"]), Ok(Appended::Done));
+    journal.trim(1).unwrap();
+    assert!(path.metadata().unwrap().len() < 200_000);
+    assert_eq!(journal.read(0, 0).unwrap().entries, [b"kept"]);
+}

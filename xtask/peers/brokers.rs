@@ -6,12 +6,13 @@
 #[path = "../src/bench/record.rs"]
 mod record;
 
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::net::TcpStream;
 use std::time::Instant;
 
 use async_nats::jetstream::{self, consumer, stream};
 use futures_util::StreamExt;
 use record::{RECORD_BYTES, check, record};
-use redis::streams::StreamReadReply;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -41,37 +42,81 @@ fn consume(message: &[u8], next: &mut u64) {
     }
 }
 
+/// A client that speaks RESP itself: the `redis` crate would be the slowest part of the run.
+struct Redis {
+    input: BufReader<TcpStream>,
+    output: BufWriter<TcpStream>,
+    line: Vec<u8>,
+}
+
+impl Redis {
+    fn connect(address: &str) -> Result<Redis> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true)?;
+        let input = BufReader::with_capacity(1 << 20, socket.try_clone()?);
+        Ok(Redis { input, output: BufWriter::with_capacity(1 << 20, socket), line: Vec::new() })
+    }
+
+    fn send<'a>(&mut self, words: &'a str, last: &'a [Vec<u8>]) -> Result {
+        write!(self.output, "*{}\r\n", words.split(' ').count() + last.len())?;
+        for part in words.split(' ').map(str::as_bytes).chain(last.iter().map(Vec::as_slice)) {
+            write!(self.output, "${}\r\n", part.len())?;
+            self.output.write_all(part)?;
+            self.output.write_all(b"\r\n")?;
+        }
+        Ok(())
+    }
+
+    /// Reads one reply, and shows each string in it.
+    fn receive(&mut self, show: &mut impl FnMut(&[u8])) -> Result {
+        self.output.flush()?;
+        self.line.clear();
+        self.input.read_until(b'\n', &mut self.line)?;
+        let text = str::from_utf8(&self.line)?.trim_end();
+        match text.split_at(1) {
+            ("+" | ":", _) => Ok(()),
+            ("*", count) => (0..count.parse::<usize>()?).try_for_each(|_| self.receive(show)),
+            ("$", len) => {
+                let len: usize = len.parse()?;
+                self.line.resize(len + 2, 0);
+                self.input.read_exact(&mut self.line)?;
+                Ok(show(&self.line[..len]))
+            }
+            _ => Err(text.into()),
+        }
+    }
+}
+
 fn redis(address: &str, work: Work) -> Result<Instant> {
-    let client = redis::Client::open(format!("redis://{address}"))?;
-    let (mut producer, mut consumer) = (client.get_connection()?, client.get_connection()?);
-    redis::cmd("XGROUP").arg(&["CREATE", "s", "g", "0", "MKSTREAM"]).exec(&mut producer)?;
+    let (mut producer, mut consumer) = (Redis::connect(address)?, Redis::connect(address)?);
+    producer.send("XGROUP CREATE s g 0 MKSTREAM", &[])?;
+    producer.receive(&mut |_| {})?;
     let started = Instant::now();
     let producing = std::thread::spawn(move || {
         let mut messages = work.messages().peekable();
         while messages.peek().is_some() {
-            let mut pipe = redis::pipe();
-            for message in messages.by_ref().take(work.pipeline()) {
-                pipe.cmd("XADD").arg(&["s", "*", "m"]).arg(message).ignore();
-            }
-            pipe.exec(&mut producer).unwrap();
+            let pipeline = messages.by_ref().take(work.pipeline());
+            let sent = pipeline.map(|message| producer.send("XADD s * m", &[message]));
+            (0..sent.collect::<Result<Vec<()>>>()?.len())
+                .try_for_each(|_| producer.receive(&mut |_| {}))?;
         }
+        Result::Ok(())
     });
+    let read = format!("XREADGROUP GROUP g c BLOCK 0 COUNT {} STREAMS s >", work.pipeline());
     let mut next = 0;
     while next < work.records {
-        let mut read = redis::cmd("XREADGROUP");
-        read.arg(&["GROUP", "g", "c", "BLOCK", "0", "COUNT"]).arg(work.pipeline());
-        let reply: StreamReadReply = read.arg(&["STREAMS", "s", ">"]).query(&mut consumer)?;
-        let mut acknowledge = redis::cmd("XACK");
-        acknowledge.arg(&["s", "g"]);
-        for entry in &reply.keys[0].ids {
-            let redis::Value::BulkString(message) = &entry.map["m"] else { Err("no message")? };
-            consume(message, &mut next);
-            acknowledge.arg(&entry.id);
-        }
-        acknowledge.exec(&mut consumer)?;
+        // The stream's name, and then for each entry its id, a field's name and the message.
+        let (mut ids, mut strings) = (Vec::new(), 0..);
+        consumer.send(&read, &[])?;
+        consumer.receive(&mut |string| match strings.next() {
+            Some(index) if index % 3 == 1 => ids.push(string.to_vec()),
+            Some(index) if index % 3 == 0 && index > 0 => consume(string, &mut next),
+            _ => {}
+        })?;
+        consumer.send("XACK s g", &ids)?;
+        consumer.receive(&mut |_| {})?;
     }
-    producing.join().map_err(|_| "the producer failed")?;
-    Ok(started)
+    producing.join().map_err(|_| "the producer panicked")?.map(|()| started)
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -69,7 +69,8 @@ impl Queues {
 
     /// Queues `message`, unless it has a `position` and is there already. If there is no room,
     /// `waker` is woken when there may be. The time is needed only for a new queue.
-    #[inline]
+    /// The error is boxed, so that the outcome fits in registers.
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         name: &str,
@@ -77,11 +78,13 @@ impl Queues {
         message: &[u8],
         waker: Option<&Waker>,
         now: impl FnOnce() -> Instant,
-    ) -> Poll<Result<Receipt, SendError>> {
-        self.check_open()?;
+    ) -> Poll<Result<Receipt, Box<SendError>>> {
+        if let Some(why) = &self.closed {
+            return Poll::Ready(Err(Box::new(why.clone().into())));
+        }
         let (bytes, bytes_max) = (message.len(), self.limits.message_bytes_max);
         if bytes > bytes_max {
-            return Poll::Ready(Err(SendError::TooLarge { bytes, bytes_max }));
+            return Poll::Ready(Err(SendError::TooLarge { bytes, bytes_max }.into()));
         }
         let queue = match self.queues.get_mut(name) {
             Some(queue) => queue,

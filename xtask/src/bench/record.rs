@@ -14,5 +14,6 @@ pub(crate) fn record(number: u64) -> [u8; RECORD_BYTES] {
 
 #[inline]
 pub(crate) fn check(bytes: &[u8], number: u64) -> bool {
-    bytes == record(number)
+    let (words, []) = bytes.as_chunks::<8>() else { return false };
+    words.iter().eq(record(number).as_chunks::<8>().0)
 }

@@ -24,7 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const CLIENTS: &str = r#"
     async-nats = "0.53"
     futures-util = "0.3"
-    redis = "1"
     tokio = { version = "1", features = ["macros", "rt"] }"#;
 
 /// An outbox, and a process that reads from it.
