@@ -3,11 +3,17 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 
 use crate::{Epoch, Position};
 
 pub(crate) const LENGTH_BYTES: usize = 4;
+
+#[inline]
+pub(crate) fn frame(message: &[u8], out: &mut impl BufMut) {
+    out.put_u32_le(message.len() as u32);
+    out.put_slice(message);
+}
 
 /// Takes the first message off `framed`.
 #[inline]

@@ -22,7 +22,7 @@ use crate::{Arrival, GetError, Position, ReaderId, Upstream};
 pub struct Inbox {
     upstream: Upstream,
     reader: ReaderId,
-    session: Session,
+    pub(crate) session: Session,
     attempts: Vec<(Flight, Attempt)>,
     back_off: Option<Sleep>,
     refusal: Option<GetError>,

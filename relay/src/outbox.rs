@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -86,7 +86,7 @@ impl Outbox {
 
     /// As [`send_message`](Self::send_message), but a full queue is an error at once.
     pub fn try_send_message(&self, client: &str, message: &[u8]) -> Result<Receipt, SendError> {
-        match self.push(client, None, message, None) {
+        match self.push(client, None, message) {
             Poll::Ready(sent) => sent,
             Poll::Pending => Err(self.shared().with(|queues| queues.full(client))),
         }
@@ -98,7 +98,7 @@ impl Outbox {
         client: &str,
         message: &[u8],
     ) -> Result<Receipt, SendError> {
-        poll_fn(|context| self.push(client, None, message, Some(context.waker()))).await
+        self.send_async(client, None, message).await
     }
 
     /// Sends `message` as the one at `position`, so that sending it again, after a crash say, has no
@@ -119,7 +119,53 @@ impl Outbox {
         position: Position,
         message: &[u8],
     ) -> Result<Receipt, SendError> {
-        poll_fn(|context| self.push(client, Some(position), message, Some(context.waker()))).await
+        self.send_async(client, Some(position), message).await
+    }
+
+    /// Queues `first` and `rest` as one, and keeps `note` with the queue: after a crash, all of them are
+    /// there or none. They may exceed the queue's bound on memory. The receipt is the last one's.
+    pub async fn send_group_async(
+        &self,
+        client: &str,
+        first: &[u8],
+        rest: &[&[u8]],
+        note: &[u8],
+    ) -> Result<Receipt, SendError> {
+        let messages = [&[first], rest].concat();
+        let sent = self.shared().retry(client, |queues| {
+            let sent = queues.push(client, None, &messages, Instant::now);
+            if matches!(sent, Poll::Ready(Ok(_))) {
+                queues.set_note(client, note);
+            }
+            sent
+        });
+        sent.await.map_err(|error| *error)
+    }
+
+    /// The note of `client`'s last group.
+    pub fn note(&self, client: &str) -> Vec<u8> {
+        self.shared()
+            .with(|queues| queues.queues.get(client).map(|queue| queue.note.clone()))
+            .unwrap_or_default()
+    }
+
+    /// Waits until no reader of `queue` has anything left to acknowledge.
+    pub async fn drained(&self, queue: &str) -> Result<(), Closed> {
+        let is_empty = |queues: &mut Queues| match queues.queues.get(queue) {
+            Some(queue) if queue.head < queue.log.end() => Poll::Pending,
+            _ => Poll::Ready(queues.check_open()),
+        };
+        self.shared().retry(queue, is_empty).await
+    }
+
+    async fn send_async(
+        &self,
+        client: &str,
+        at: Option<Position>,
+        message: &[u8],
+    ) -> Result<Receipt, SendError> {
+        let push = |queues: &mut Queues| queues.push(client, at, &[message], Instant::now);
+        self.shared().retry(client, push).await.map_err(|error| *error)
     }
 
     #[inline(always)]
@@ -129,7 +175,7 @@ impl Outbox {
         at: Option<Position>,
         message: &[u8],
     ) -> Result<Receipt, SendError> {
-        if let Poll::Ready(sent) = self.push(client, at, message, None) {
+        if let Poll::Ready(sent) = self.push(client, at, message) {
             return sent;
         }
         self.wait_to_send(client, at, message)
@@ -143,8 +189,7 @@ impl Outbox {
         message: &[u8],
     ) -> Result<Receipt, SendError> {
         let patience = self.shared().with(|queues| queues.limits.send_wait_max);
-        let sent = poll_fn(|context| self.push(client, at, message, Some(context.waker())));
-        block_on(sent, deadline(patience))
+        block_on(self.send_async(client, at, message), deadline(patience))
             .unwrap_or_else(|| Err(self.shared().with(|queues| queues.full(client))))
     }
 
@@ -154,11 +199,9 @@ impl Outbox {
         client: &str,
         position: Option<Position>,
         message: &[u8],
-        waker: Option<&Waker>,
     ) -> Poll<Result<Receipt, SendError>> {
-        let sent = self
-            .shared()
-            .with(|queues| queues.push(client, position, message, waker, Instant::now));
+        let sent =
+            self.shared().with(|queues| queues.push(client, position, &[message], Instant::now));
         sent.map_err(|error| *error)
     }
 
@@ -168,7 +211,8 @@ impl Outbox {
     }
 
     /// Acknowledges and removes all messages below `start_watermark`, and returns the next ones,
-    /// waiting up to `timeout` if there are none. The acknowledgement holds even if none comes.
+    /// waiting up to `timeout` if there are none. After a time-out, the acknowledgement may or may not
+    /// have been made.
     ///
     /// With [`Epoch::INIT`] it acknowledges nothing, and starts at the oldest message. With any other
     /// wrong epoch it returns an empty batch that has the right epoch and start. Unlike a relay,
@@ -200,7 +244,7 @@ impl Outbox {
     }
 
     /// Lets a further reader share a queue's one copy of its messages. A queue that is made by this
-    /// call has no other reader. A reader that is already there stays as it is.
+    /// call has no other reader. A reader that is already there keeps its place and its note.
     pub fn add_reader(&self, reader: impl Into<ReaderId>, how: NewReader) -> Result<(), Closed> {
         let reader = reader.into();
         self.change(|queues, now| queues.add_reader(&reader, how, now))

@@ -54,17 +54,21 @@ impl<L: Listener> MessageRelay<L> {
         }
         let watermark = self.listener.resume().map_err(RelayError::Watermark)?;
         let mut inbox = Inbox::new(self.upstream.clone(), self.reader.clone(), watermark);
-        let outcome = stop.child().unless_cancelled(self.deliver(&mut inbox)).await;
+        let stop = stop.child();
+        let outcome = stop.unless_cancelled(self.deliver(&mut inbox, &stop)).await;
         let farewell = timeout_at(inbox.flush_async(), deadline(FAREWELL)).await;
         self.is_fenced = farewell == Some(Err(GetError::Fenced));
         outcome.unwrap_or(Ok(()))
     }
 
-    async fn deliver(&mut self, inbox: &mut Inbox) -> Result<(), RelayError> {
+    async fn deliver(&mut self, inbox: &mut Inbox, stop: &Cancel) -> Result<(), RelayError> {
         let (mut handover, mut is_reachable) = (Handover::new(self.on_failure), true);
-        loop {
-            let arrival =
-                if handover.is_idle() { Some(inbox.receive_async().await?) } else { None };
+        while !stop.is_cancelled() {
+            let arrival = match handover.stuck_at() {
+                Some(position) => inbox.session.probe(position).map(Arrival::Gap),
+                None if handover.is_idle() => Some(inbox.receive_async().await?),
+                None => None,
+            };
             match &arrival {
                 Some(Arrival::Unreachable(why)) if is_reachable => {
                     tracing::warn!(
@@ -76,10 +80,10 @@ impl<L: Listener> MessageRelay<L> {
                 Some(Arrival::Unreachable(_)) | None => {}
                 Some(_) => is_reachable = true,
             }
-            let Step { committed, pause, stop } =
+            let Step { committed, pause, stop: error } =
                 handover.step(arrival, &mut self.listener, Instant::now);
             committed.into_iter().try_for_each(|watermark| inbox.acknowledge(watermark))?;
-            stop.map_or(Ok(()), Err)?;
+            error.map_or(Ok(()), Err)?;
             if !handover.is_idle() {
                 let refusal = poll_fn(|context| {
                     inbox.exchange(context).err().map_or(Poll::Pending, Poll::Ready)
@@ -89,5 +93,6 @@ impl<L: Listener> MessageRelay<L> {
             }
             yield_now().await;
         }
+        Ok(())
     }
 }

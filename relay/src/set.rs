@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_executor::ThreadPool;
@@ -62,8 +62,10 @@ impl RelaySet {
                 let (server, report) = (server.clone(), self.report.clone());
                 self.pool.spawn_ok(async move {
                     let outcome = run.await.unwrap_or(Err(RelayError::Panicked));
-                    outcome.unwrap_or_else(|error| report(&server, error));
+                    // The report may call `follow`, which waits for this end.
                     ending.keep(());
+                    let report = || outcome.unwrap_or_else(|error| report(&server, error));
+                    let _ = catch_unwind(AssertUnwindSafe(report));
                 });
                 (stop, ended)
             });

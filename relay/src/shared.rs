@@ -1,8 +1,8 @@
 //! An outbox's state under its lock, and requests to it as futures.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 use crate::ReaderId;
 use crate::protocol::queues::{Queues, Request};
 use crate::protocol::{Ask, Reply};
+use crate::receipt::new_id;
 
 pub(crate) struct Shared {
     queues: Mutex<Queues>,
-    requests: AtomicU64,
 }
 
 impl Shared {
     pub(crate) fn new(queues: Queues) -> Arc<Shared> {
-        Arc::new(Shared { queues: Mutex::new(queues), requests: 0.into() })
+        Arc::new(Shared { queues: Mutex::new(queues) })
     }
 
     /// Wakers are called after the lock is released: one may answer a request there and then.
@@ -35,9 +35,45 @@ impl Shared {
         outcome
     }
 
+    /// Makes `attempt` again each time that `queue` may have more room.
+    pub(crate) async fn retry<T>(
+        &self,
+        queue: &str,
+        mut attempt: impl FnMut(&mut Queues) -> Poll<T>,
+    ) -> T {
+        let mut waiter = Waiter { shared: self, queue, id: None };
+        poll_fn(|context| {
+            self.with(|queues| {
+                let outcome = attempt(queues);
+                if let Some(queue) = queues.queues.get_mut(queue).filter(|_| outcome.is_pending()) {
+                    queue
+                        .senders
+                        .insert(*waiter.id.get_or_insert_with(new_id), context.waker().clone());
+                }
+                outcome
+            })
+        })
+        .await
+    }
+
     pub(crate) fn ask(self: &Arc<Self>, reader: ReaderId, ask: Ask) -> Asking {
-        let request = Request { id: self.requests.fetch_add(1, Ordering::Relaxed), reader, ask };
+        let request = Request { id: new_id(), reader, ask };
         Asking { shared: self.clone(), request, is_parked: false }
+    }
+}
+
+/// A place among a queue's waiting senders, which is given up when it is dropped.
+struct Waiter<'a> {
+    shared: &'a Shared,
+    queue: &'a str,
+    id: Option<u64>,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let leave =
+            |id| self.shared.with(|all| all.queues.get_mut(self.queue)?.senders.remove(&id));
+        let _waker = self.id.map(leave);
     }
 }
 

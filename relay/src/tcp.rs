@@ -17,6 +17,11 @@ use crate::{GetError, MessageBatch, Outbox, Position, ReaderId, Upstream, batch}
 /// Begins each request, and names the protocol's version.
 const MAGIC: &[u8] = b"relay1";
 
+/// The first message then starts on a multiple of eight, for readers that use it in place.
+const BATCH_HEADER_BYTES: usize = 28;
+/// How much larger than its largest message a batch can be.
+const BATCH_SLACK_BYTES: usize = 2 << 20;
+
 #[derive(Serialize, Deserialize)]
 enum Header {
     Ticket(Ticket),
@@ -27,33 +32,61 @@ enum Header {
 impl Outbox {
     /// Lets holders of the cluster key read from the outbox, until the server is dropped.
     pub fn serve(&self, address: impl ToSocketAddrs, config: &Config) -> io::Result<Server> {
+        let needed =
+            self.shared().with(|queues| queues.limits.message_bytes_max) + BATCH_SLACK_BYTES;
+        if config.message_bytes_max < needed {
+            let why =
+                format!("the link must allow messages of {needed} bytes to carry this outbox's");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
         Server::bind(address, config, self.service())
     }
 
     /// What [`serve`](Self::serve) runs, for a server that has other duties too. It does not keep
     /// the outbox open.
     pub fn service(&self) -> impl Service + use<> {
-        let shared = self.shared().clone();
-        move |request: Vec<u8>, responder| answer(&shared, &request, responder)
+        Serving { shared: self.shared().clone(), translate: None }
+    }
+
+    /// As [`service`](Self::service), but its readers get what `translate` makes of each message.
+    pub fn translating_service(&self, translate: fn(&[u8]) -> Vec<u8>) -> impl Service + use<> {
+        Serving { shared: self.shared().clone(), translate: Some(translate) }
     }
 }
 
-fn answer(shared: &Arc<Shared>, request: &[u8], responder: Responder) {
-    match request.strip_prefix(MAGIC).map(postcard::take_from_bytes) {
-        Some(Ok(((reader, ask), []))) => responder.reply_when(shared.ask(reader, ask).map(encode)),
-        _ => responder.reject("a request is none of this version of the relay".to_owned()),
+type Translate = Option<fn(&[u8]) -> Vec<u8>>;
+
+struct Serving {
+    shared: Arc<Shared>,
+    translate: Translate,
+}
+
+impl Service for Serving {
+    fn call(&self, request: Vec<u8>, responder: Responder) {
+        let (request, translate) =
+            (request.strip_prefix(MAGIC).map(postcard::take_from_bytes), self.translate);
+        let Some(Ok(((reader, ask), []))) = request else {
+            let why = "the request is none of this version of the relay".to_owned();
+            return responder.reply(encode(Err(GetError::Refused(why)), None).0);
+        };
+        responder
+            .reply_when(self.shared.ask(reader, ask).map(move |reply| encode(reply, translate)));
     }
 }
 
-fn encode(reply: Reply) -> (Vec<u8>, Vec<Bytes>) {
-    let (header, pieces) = match reply {
-        Ok(Answer::Ticket(ticket)) => (Header::Ticket(ticket), Vec::new()),
-        Ok(Answer::Batch { batch, more }) => {
-            (Header::Batch { start: batch.position(), more }, batch.pieces.into())
+fn encode(reply: Reply, translate: Translate) -> (Vec<u8>, Vec<Bytes>) {
+    let (batch, more) = match reply {
+        Ok(Answer::Batch { batch, more }) => (batch, more),
+        Ok(Answer::Ticket(ticket)) => {
+            return (append(&Header::Ticket(ticket), Vec::new()), Vec::new());
         }
-        Err(refusal) => (Header::Refusal(refusal), Vec::new()),
+        Err(refusal) => return (append(&Header::Refusal(refusal), Vec::new()), Vec::new()),
     };
-    (append(&header, Vec::new()), pieces)
+    let mut body = append(&Header::Batch { start: batch.position(), more }, Vec::new());
+    body.resize(BATCH_HEADER_BYTES, 0);
+    let Some(translate) = translate else { return (body, batch.pieces.into()) };
+    batch.messages().for_each(|message| batch::frame(&translate(message), &mut body));
+    (body, Vec::new())
 }
 
 fn append(body: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
@@ -64,7 +97,8 @@ fn decode(reply: Bytes) -> Option<Reply> {
     Some(match postcard::take_from_bytes(&reply).ok()? {
         (Header::Ticket(ticket), []) => Ok(Answer::Ticket(ticket)),
         (Header::Refusal(refusal), []) => Err(refusal),
-        (Header::Batch { start: Position { epoch, number }, more }, messages) => {
+        (Header::Batch { start: Position { epoch, number }, more }, _) => {
+            let messages = reply.get(BATCH_HEADER_BYTES..)?;
             let count =
                 batch::count(messages).filter(|count| count.checked_add(number).is_some())?;
             let pieces = (count > 0).then(|| reply.slice_ref(messages)).into_iter().collect();
@@ -118,7 +152,9 @@ mod tests {
         let reply = |number, messages: &[u8]| {
             let header =
                 Header::Batch { start: Position { number, ..Position::default() }, more: false };
-            decode([&append(&header, Vec::new()), messages].concat().into())
+            let mut body = append(&header, Vec::new());
+            body.resize(BATCH_HEADER_BYTES, 0);
+            decode([&body, messages].concat().into())
         };
         assert!(reply(0, b"\x02\0\0\0ab").is_some());
         assert_eq!(reply(0, b"\x03\0\0\0ab"), None);

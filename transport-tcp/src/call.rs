@@ -8,13 +8,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tidemill_core::wait::{Cancel, block_on};
+use tidemill_core::wait::{Cancel, Spin, block_on};
 
 use crate::LinkError;
 use crate::frames::{Kind, Message, OVERHEAD_BYTES, Outgoing};
 use crate::handshake::Role;
 use crate::link::{Endpoint, Link};
-use crate::spin::Spin;
+use crate::reactor::SPIN_MAX;
 
 /// Something that comes back from a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,6 @@ pub struct Call {
 }
 
 /// The client's end of a link.
-#[derive(Default)]
 pub(crate) struct Calls {
     state: Mutex<State>,
     spin: Spin,
@@ -57,6 +56,10 @@ struct Mailbox {
 }
 
 impl Calls {
+    pub(crate) fn new() -> Calls {
+        Calls { state: Mutex::default(), spin: Spin::new(SPIN_MAX) }
+    }
+
     pub(crate) fn poll_connected(&self, context: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
         let State { connected, connecting, .. } = &mut *self.state.lock();
         if connected.is_none() {

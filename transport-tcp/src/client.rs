@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
@@ -24,8 +23,6 @@ pub struct Client {
     address: String,
     config: Arc<Config>,
     link: Mutex<Option<Arc<Link<Calls>>>>,
-    /// A name's addresses take turns.
-    links_opened: AtomicUsize,
 }
 
 impl Client {
@@ -35,7 +32,6 @@ impl Client {
             address: address.to_string(),
             config: Arc::new(config.clone()),
             link: Mutex::default(),
-            links_opened: 0.into(),
         }
     }
 
@@ -98,25 +94,33 @@ impl Client {
         self.link.lock().clone().filter(|link| link.is_open())
     }
 
+    /// Tries each of a name's addresses once.
     async fn link(&self) -> Result<Arc<Link<Calls>>, LinkError> {
-        let link = match self.open_link() {
-            Some(link) => link,
-            None => self.connect(&resolve(&self.address).await?)?,
-        };
-        poll_fn(|context| link.endpoint.poll_connected(context)).await.map(|()| link)
+        if let Some(link) = self.open_link() {
+            return established(link).await;
+        }
+        let mut outcome = Err(LinkError::Io("the name has no address".to_owned()));
+        for peer in resolve(&self.address).await? {
+            outcome = async { established(self.connect(peer)?).await }.await;
+            if !matches!(outcome, Err(LinkError::Io(_) | LinkError::Stalled)) {
+                break;
+            }
+        }
+        outcome
     }
 
-    fn connect(&self, addresses: &[SocketAddr]) -> io::Result<Arc<Link<Calls>>> {
+    fn connect(&self, peer: SocketAddr) -> io::Result<Arc<Link<Calls>>> {
         let mut current = self.link.lock();
         if let Some(link) = current.as_ref().filter(|link| link.is_open()) {
             return Ok(link.clone());
         }
-        let turn = self.links_opened.fetch_add(1, Ordering::Relaxed).checked_rem(addresses.len());
-        let peer = addresses[turn.ok_or_else(|| io::Error::other("the name has no address"))?];
-        let link =
-            Link::open(TcpStream::connect(peer)?, peer, self.config.clone(), Calls::default())?;
+        let link = Link::open(TcpStream::connect(peer)?, peer, self.config.clone(), Calls::new())?;
         Ok(current.insert(link).clone())
     }
+}
+
+async fn established(link: Arc<Link<Calls>>) -> Result<Arc<Link<Calls>>, LinkError> {
+    poll_fn(|context| link.endpoint.poll_connected(context)).await.map(|()| link)
 }
 
 /// The system looks names up only by blocking, so that gets a thread.

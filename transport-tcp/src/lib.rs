@@ -36,7 +36,6 @@ mod link;
 mod reactor;
 mod server;
 mod socket;
-mod spin;
 mod tls;
 mod transport;
 
@@ -46,4 +45,4 @@ pub use config::Config;
 pub use error::LinkError;
 pub use key::ClusterKey;
 pub use server::{Responder, Server, Service};
-pub use transport::{TcpTransport, serve};
+pub use transport::{TcpTransport, host_service, serve};

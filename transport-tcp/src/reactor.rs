@@ -14,9 +14,10 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Registry, Token};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tidemill_core::wait::Spin;
 
-use crate::spin::Spin;
-
+/// About the longest round trip over loopback.
+pub(crate) const SPIN_MAX: Duration = Duration::from_micros(60);
 const PATIENCE: Duration = Duration::from_millis(1);
 /// How often timers are looked at.
 const TICK: Duration = Duration::from_millis(200);
@@ -72,7 +73,7 @@ impl Reactor {
                 standby: false,
                 asleep: false,
             });
-            let (served, tokens, vacancy, spin) = Default::default();
+            let ((served, tokens, vacancy), spin) = (Default::default(), Spin::new(SPIN_MAX));
             Ok(Reactor { registry, served, tokens, crew, vacancy, spin })
         });
         let reactor = REACTOR.as_ref().map_err(|error| io::Error::other(error.to_string()))?;

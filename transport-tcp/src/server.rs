@@ -151,6 +151,7 @@ impl Endpoint for Serving {
                     cancel,
                     request_bytes: body.len(),
                     reply: None,
+                    may_block: true,
                 };
                 let service = link.endpoint.service.clone();
                 link.reactor.defer(move || service.call(body, responder));
@@ -173,6 +174,7 @@ pub struct Responder {
     cancel: Cancel,
     request_bytes: usize,
     reply: Option<Outgoing>,
+    may_block: bool,
 }
 
 impl Responder {
@@ -196,11 +198,13 @@ impl Responder {
 
     /// Replies once `reply` is ready, unless the call is cancelled first. The call holds no thread
     /// meanwhile: `reply` is polled by whoever wakes it, so it must not block. The body is its first
-    /// part followed by the shared pieces, of which large ones are written without a copy.
+    /// part followed by the shared pieces, of which large ones are written without a copy. If too
+    /// much is waiting to be written, the link is closed.
     pub fn reply_when(
         mut self,
         reply: impl Future<Output = (Vec<u8>, Vec<Bytes>)> + Send + 'static,
     ) {
+        self.may_block = false;
         spawn_inline(async move {
             let (call, parts) = (self.call, self.cancel.unless_cancelled(reply).await);
             self.reply =
@@ -223,7 +227,8 @@ impl Drop for Responder {
         drop(calls);
         let reply = self.reply.take().unwrap_or(Outgoing::empty(self.call, Kind::Dropped));
         // With more calls waiting, their replies share a write.
-        let sent = self.link.send_in_turn(reply, !self.link.reactor.has_jobs());
+        let send = if self.may_block { Link::send_in_turn } else { Link::send };
+        let sent = send(&self.link, reply, !self.link.reactor.has_jobs());
         sent.unwrap_or_else(|why| self.link.close(why));
     }
 }

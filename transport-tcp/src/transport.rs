@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::plan::{Station, TransportError};
 use tidemill_core::{Cargo, Fact, Graph, Host, Outcome, Plan, Transport, Value, Watcher};
 
-use crate::{Answer, Client, Config, LinkError, Responder, Server};
+use crate::{Answer, Client, Config, LinkError, Responder, Server, Service};
 
 #[derive(Serialize, Deserialize)]
 struct Request {
@@ -24,7 +24,8 @@ type Reply = Result<Outcome, TransportError>;
 
 /// The way to one host that [`serve`]s. Dispatches overlap on one connection.
 pub struct TcpTransport {
-    client: Client,
+    client: Arc<Client>,
+    route: Vec<u8>,
     timeout: Duration,
 }
 
@@ -32,7 +33,13 @@ impl TcpTransport {
     /// A transport to `address`, which is `host:port`. It connects at its first dispatch, and again
     /// after a loss. A dispatch may take ten minutes.
     pub fn new(address: impl ToString, config: &Config) -> TcpTransport {
-        TcpTransport { client: Client::new(address, config), timeout: Duration::from_secs(600) }
+        TcpTransport::routed(Arc::new(Client::new(address, config)), &[])
+    }
+
+    /// A transport to a server that has other duties too. Each request begins with `route`, which
+    /// the server takes off before it calls its [`host_service`].
+    pub fn routed(client: Arc<Client>, route: &[u8]) -> TcpTransport {
+        TcpTransport { client, route: route.to_vec(), timeout: Duration::from_secs(600) }
     }
 
     /// Gives each dispatch this long, up to ten years. The host is then told to stop.
@@ -45,10 +52,11 @@ impl Transport for TcpTransport {
     fn dispatch(&self, plan: &Plan, cargo: Cargo, watcher: Option<Arc<dyn Watcher>>) -> Reply {
         cargo.check_travels()?;
         let (deadline, cancel) = (Instant::now() + self.timeout, cargo.cancel.clone());
-        let request = encode(
+        let mut request = encode(
             &Request { graph: plan.graph(), cargo, watched: watcher.is_some() },
             "the slice's input",
         )?;
+        request.splice(..0, self.route.iter().copied());
         let mut call =
             self.client.call(request, deadline, Some(&cancel)).map_err(|error| match error {
                 LinkError::TooLarge(_) | LinkError::WrongKey | LinkError::Version(_) => {
@@ -90,8 +98,13 @@ fn failure(error: LinkError, otherwise: fn(String) -> TransportError) -> Transpo
 
 /// Lets holders of the cluster key run `station`'s nodes, until the server is dropped.
 pub fn serve(address: impl ToSocketAddrs, config: &Config, station: Station) -> io::Result<Server> {
+    Server::bind(address, config, host_service(config, station))
+}
+
+/// What [`serve`] runs.
+pub fn host_service(config: &Config, station: Station) -> impl Service + use<> {
     let limit = config.message_bytes_max;
-    Server::bind(address, config, move |request: Vec<u8>, responder: Responder| {
+    move |request: Vec<u8>, responder: Responder| {
         let Request { graph, mut cargo, watched } = match decode(&{ request }) {
             Ok(request) => request,
             Err(why) => return responder.reject(why),
@@ -111,7 +124,7 @@ pub fn serve(address: impl ToSocketAddrs, config: &Config, station: Station) -> 
         let plan = Plan::new(&graph).map_err(|error| TransportError::Refused(error.to_string()));
         let outcome = plan.and_then(|plan| station.dispatch(&plan, cargo, watcher));
         responder.reply(encode_reply(outcome, limit));
-    })
+    }
 }
 
 /// Outputs other than the last are left behind, largest first, until the reply fits: the caller may

@@ -1,17 +1,19 @@
 //! Waiting, for threads and for async tasks alike, and calling it off.
 
 mod inline;
+mod spin;
 mod timer;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use inline::spawn_inline;
+pub use spin::Spin;
 pub use timer::{Sleep, deadline, sleep_until, timeout_at};
 
 use crate::lock;
@@ -72,10 +74,12 @@ impl<T> Future for Pending<T> {
     }
 }
 
-struct Unpark(Thread);
+/// It counts its wakes, because a wait within a poll may use up the thread's one token.
+struct Unpark(Thread, AtomicU64);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
+        self.1.fetch_add(1, Ordering::Release);
         self.0.unpark();
     }
 }
@@ -83,19 +87,18 @@ impl Wake for Unpark {
 /// Blocks on any handle of Tidemill's, or other future. `None` once `deadline` has passed; pass
 /// `&mut handle` to be able to wait again.
 pub fn block_on<F: Future>(future: F, deadline: Option<Instant>) -> Option<F::Output> {
-    thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-    let mut future = pin!(future);
+    thread_local!(static UNPARK: Arc<Unpark> = Arc::new(Unpark(thread::current(), 0.into())));
+    let (unpark, mut future) = (UNPARK.with(Arc::clone), pin!(future));
+    let waker = Waker::from(unpark.clone());
     loop {
-        if let Poll::Ready(output) =
-            WAKER.with(|waker| future.as_mut().poll(&mut Context::from_waker(waker)))
-        {
+        let wakes = unpark.1.load(Ordering::Acquire);
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
-        match deadline {
-            Some(deadline) => {
-                thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-            }
-            None => thread::park(),
+        let left =
+            deadline.map_or(Some(Duration::MAX), |at| at.checked_duration_since(Instant::now()))?;
+        if unpark.1.load(Ordering::Acquire) == wakes {
+            thread::park_timeout(left);
         }
     }
 }
@@ -152,12 +155,12 @@ impl Cancel {
         child
     }
 
-    /// Awaits `future`, or gives `None` once this is cancelled.
+    /// Awaits `future`, or gives `None` if it is still waiting when this is cancelled.
     pub async fn unless_cancelled<F: Future>(&self, future: F) -> Option<F::Output> {
         let mut future = pin!(future);
-        poll_fn(|context| match self.poll_cancelled(context) {
-            Poll::Ready(()) => Poll::Ready(None),
-            Poll::Pending => future.as_mut().poll(context).map(Some),
+        poll_fn(|context| match future.as_mut().poll(context) {
+            Poll::Pending => self.poll_cancelled(context).map(|()| None),
+            ready => ready.map(Some),
         })
         .await
     }
@@ -171,5 +174,23 @@ impl Cancel {
             wakers.push(context.waker().clone());
         }
         Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_within_a_poll_swallows_no_wake() {
+        let (started, mut polls) = (Instant::now(), 0);
+        let woken_meanwhile = poll_fn(|context| {
+            polls += 1;
+            context.waker().wake_by_ref();
+            block_on(std::future::pending::<()>(), deadline(Duration::from_millis(1)));
+            if polls == 2 { Poll::Ready(()) } else { Poll::Pending }
+        });
+        block_on(woken_meanwhile, deadline(Duration::from_secs(60)));
+        assert!(started.elapsed() < Duration::from_secs(60));
     }
 }

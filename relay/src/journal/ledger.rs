@@ -15,7 +15,7 @@ use crate::Closed;
 use crate::protocol::log::{Place, Segment, one_batch};
 use crate::protocol::queue::{Effects, Queue};
 use crate::protocol::queues::Queues;
-use crate::receipt::{Ending, Progress, enlist};
+use crate::receipt::{Ending, Progress};
 
 /// How long acknowledgements and trimming wait for a round to share.
 const TIDY_DELAY: Duration = Duration::from_millis(250);
@@ -160,7 +160,7 @@ impl Ledger {
         if self.rounds_ended >= round {
             return Poll::Ready(());
         }
-        enlist(&mut self.syncing, waker);
+        self.syncing.push(waker.clone());
         Poll::Pending
     }
 
@@ -184,6 +184,8 @@ impl Ledger {
             held.extend(record.map(|place| (place, name, queue, None)));
             let segments = queue.log.segments();
             held.extend(segments.iter().filter_map(|s| Some((s.place?, name, queue, Some(s)))));
+            live_bytes +=
+                queue.note.len() as u64 + 20 * queue.progress.forfeits.lock().len() as u64;
             live_bytes += queue.log.bytes() + cost(name) * (segments.len() as u64 + 1);
             let bookmarks = queue.readers.iter();
             live_bytes +=
@@ -241,7 +243,7 @@ impl Ledger {
                 round.loads.push(Load { reader, epoch: queue.epoch, segments: segments.collect() });
             }
         }
-        effects.woken.append(&mut queue.senders);
+        queue.wake_senders(effects);
     }
 }
 
@@ -326,6 +328,6 @@ impl Queue {
             self.wake_all(effects);
         }
         self.wake_hungry(effects);
-        effects.woken.append(&mut self.senders);
+        self.wake_senders(effects);
     }
 }

@@ -22,8 +22,7 @@ pub(crate) enum Record {
     Queue {
         name: String,
         epoch: Epoch,
-        head: u64,
-        readers: BTreeMap<String, Bookmark>,
+        standing: Standing,
     },
     Removed {
         name: String,
@@ -33,6 +32,15 @@ pub(crate) enum Record {
         epoch: Epoch,
         numbers: Range<u64>,
     },
+}
+
+/// All that is kept of a queue besides its messages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub(super) head: u64,
+    pub(super) readers: BTreeMap<String, Bookmark>,
+    pub(super) forfeits: Vec<Range<u64>>,
+    pub(super) note: Vec<u8>,
 }
 
 impl Record {

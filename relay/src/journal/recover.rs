@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use tidemill_core::journal::{Journal, JournalError};
 
-use super::record::Record;
+use super::record::{Record, Standing};
 use super::{Books, Ledger, Writer};
-use crate::protocol::cursor::{Bookmark, Cursor};
+use crate::protocol::cursor::Cursor;
 use crate::protocol::log::{Log, Place, Segment};
 use crate::protocol::queue::Queue;
 use crate::protocol::queues::Queues;
@@ -22,7 +22,7 @@ const RACES_MAX: usize = 100;
 struct Draft {
     epoch: Epoch,
     log: Log,
-    record: Option<(Place, u64, BTreeMap<String, Bookmark>)>,
+    record: Option<(Place, Standing)>,
 }
 
 /// Fills the empty `queues`, and fences any other outbox on the journal.
@@ -50,11 +50,14 @@ pub(crate) fn recover<J: Journal>(
         }
     }
     for (name, Draft { epoch, log, record }) in drafts {
-        let Some((place, head, bookmarks)) = record else { continue };
+        let Some((place, Standing { head, readers: bookmarks, forfeits, note })) = record else {
+            continue;
+        };
         let end = log.end();
         let mut queue = Queue::new(epoch, log, head, Some(Books::recovered(end, place)));
         // Whatever is synced may have been delivered.
         queue.readers = bookmarks.into_iter().map(|(n, b)| (n, Cursor::new(b, end, now))).collect();
+        (*queue.progress.forfeits.lock(), queue.note) = (forfeits, note);
         queues.queues.insert(name, queue);
     }
     queues.ledger = Some(Ledger::new(writer.end));
@@ -86,16 +89,16 @@ fn read_page<J: Journal>(
         match record {
             Record::Marker { .. } => {}
             Record::Removed { name } => drop(drafts.remove(&name)),
-            Record::Queue { name, epoch, head, readers } => {
+            Record::Queue { name, epoch, standing } => {
                 let draft = Draft::of(drafts, name, epoch);
-                draft.log.release(head);
-                draft.record = Some((place, head, readers));
+                draft.log.release(standing.head);
+                draft.record = Some((place, standing));
             }
             Record::Messages { name, epoch, numbers } => {
                 let segment =
                     Segment { numbers, size: messages.len(), bytes: None, place: Some(place) };
                 let draft = Draft::of(drafts, name, epoch);
-                if draft.record.as_ref().is_none_or(|(_, head, _)| segment.numbers.end > *head) {
+                if draft.record.as_ref().is_none_or(|(_, it)| segment.numbers.end > it.head) {
                     draft.log.place(segment);
                 }
             }
@@ -114,7 +117,9 @@ impl Draft {
     }
 
     fn is_whole(&self) -> bool {
-        let Some((_, head, bookmarks)) = &self.record else { return false };
+        let Some((_, Standing { head, readers: bookmarks, .. })) = &self.record else {
+            return false;
+        };
         let follow = |next, s: &Segment| s.numbers.contains(&next).then_some(s.numbers.end);
         self.log.segments().iter().try_fold(*head, follow) == Some(self.log.end())
             && bookmarks.values().all(|b| (*head..=self.log.end()).contains(&b.acknowledged))

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tidemill_core::journal::{AppendError, Appended, Journal, JournalError};
 
 use super::ledger::Round;
-use super::record::Record;
+use super::record::{Record, Standing};
 use crate::protocol::log::{Place, Segment};
 use crate::protocol::queue::Queue;
 use crate::{Closed, Epoch, ReaderId};
@@ -20,9 +20,14 @@ pub(super) struct Write {
 }
 
 impl Write {
-    pub(super) fn queue(name: &str, Queue { epoch, head, readers, .. }: &Queue) -> Write {
+    pub(super) fn queue(
+        name: &str,
+        Queue { epoch, head, readers, progress, note, .. }: &Queue,
+    ) -> Write {
         let readers = readers.iter().map(|(name, c)| (name.clone(), c.bookmark.clone())).collect();
-        let record = Record::Queue { name: name.to_owned(), epoch: *epoch, head: *head, readers };
+        let (forfeits, note) = (progress.forfeits.lock().clone(), note.clone());
+        let standing = Standing { head: *head, readers, forfeits, note };
+        let record = Record::Queue { name: name.to_owned(), epoch: *epoch, standing };
         Write { record, messages: Vec::new() }
     }
 

@@ -38,6 +38,11 @@ impl Handover {
         self.batch.is_empty()
     }
 
+    /// The message that has failed, and is to be tried again.
+    pub(crate) fn stuck_at(&self) -> Option<Position> {
+        (self.failures > 0).then(|| self.batch.position())
+    }
+
     pub(crate) fn step(
         &mut self,
         arrival: Option<Arrival>,
@@ -49,6 +54,7 @@ impl Handover {
             Some(Arrival::Unreachable(_)) => None,
             Some(Arrival::Start(start)) => Some(start),
             Some(Arrival::Gap(gap)) => {
+                *self = Handover::new(self.on_failure);
                 let heard = listener.hear(Delivery::Gap(gap));
                 step.stop = heard.err().map(|error| RelayError::Gap(gap, error));
                 step.stop.is_none().then_some(gap.resumes_at)

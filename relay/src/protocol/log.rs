@@ -7,10 +7,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 
 use crate::MessageBatch;
-use crate::batch::{LENGTH_BYTES, span};
+use crate::batch::{LENGTH_BYTES, frame, span};
 
 const CHUNK_BYTES_MIN: usize = 4 << 10;
 const CHUNK_BYTES_MAX: usize = 256 << 10;
@@ -164,12 +164,6 @@ impl Log {
         self.remove(covered.clone());
         self.segments.insert(covered.start, entry);
     }
-}
-
-#[inline]
-fn frame(message: &[u8], out: &mut BytesMut) {
-    out.put_u32_le(message.len() as u32);
-    out.extend_from_slice(message);
 }
 
 /// As many of `segments` as make one batch.

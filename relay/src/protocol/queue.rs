@@ -31,8 +31,10 @@ pub(crate) struct Queue {
     pub(crate) progress: Arc<Progress>,
     /// Only with a journal.
     pub(crate) books: Option<Books>,
-    /// Who waits for room.
-    pub(crate) senders: Vec<Waker>,
+    /// Who waits for room, or for the queue to be empty.
+    pub(crate) senders: BTreeMap<u64, Waker>,
+    /// Bytes of the sender's own, as of its last group.
+    pub(crate) note: Vec<u8>,
     /// Whether a reader may be waiting for the next message.
     hungry: bool,
     /// How far the readers that were removed had got.
@@ -42,8 +44,19 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn new(epoch: Epoch, log: Log, head: u64, books: Option<Books>) -> Queue {
         let progress = Progress::new(epoch, head, books.as_ref().map(|books| books.synced));
-        let (readers, senders, hungry, delivered_to_removed) = Default::default();
-        Queue { epoch, log, head, readers, progress, books, senders, hungry, delivered_to_removed }
+        let (readers, senders, note, hungry, delivered_to_removed) = Default::default();
+        Queue {
+            epoch,
+            log,
+            head,
+            readers,
+            progress,
+            books,
+            senders,
+            note,
+            hungry,
+            delivered_to_removed,
+        }
     }
 
     pub(crate) fn next_position(&self) -> Position {
@@ -61,32 +74,35 @@ impl Queue {
     }
 
     fn receipt(&self, number: u64) -> Receipt {
-        Receipt { progress: self.progress.clone(), number }
+        Receipt::new(self.progress.clone(), number)
     }
 
-    /// `None` if there is no room.
-    #[inline]
+    /// Queues all of `messages` and gives the last one's receipt, or none if there is no room.
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
-        message: &[u8],
+        messages: &[&[u8]],
         limits: &Limits,
         effects: &mut Effects,
     ) -> Option<Receipt> {
-        let size = LENGTH_BYTES + message.len();
-        if !self.make_room(size, limits) && self.head < self.log.end() {
+        let (first, size) = (self.log.end(), messages.iter().map(|m| LENGTH_BYTES + m.len()).sum());
+        if !self.make_room(size, limits) && self.head < first {
             return None;
         }
-        let receipt = self.receipt(self.log.end());
-        self.log.push(message, limits.batch_messages_max);
+        messages.iter().for_each(|message| self.log.push(message, limits.batch_messages_max));
         match &mut self.books {
             Some(books) => books.unwritten_bytes += size,
             None => self.wake_hungry(effects),
         }
         if self.readers.is_empty() {
-            self.cancel_receipts(self.handled_end(), effects);
+            self.progress.forfeit(first..self.log.end(), &mut effects.woken);
             self.release(effects);
         }
-        Some(receipt)
+        Some(self.receipt(self.log.end() - 1))
+    }
+
+    pub(crate) fn wake_senders(&mut self, effects: &mut Effects) {
+        effects.woken.extend(std::mem::take(&mut self.senders).into_values());
     }
 
     #[inline]
@@ -120,7 +136,7 @@ impl Queue {
 
     pub(crate) fn wake_all(&mut self, effects: &mut Effects) {
         effects.woken.extend(self.readers.values().flat_map(Cursor::wakers));
-        effects.woken.append(&mut self.senders);
+        self.wake_senders(effects);
     }
 
     pub(crate) fn slowest_reader(&self) -> Option<&String> {
@@ -207,28 +223,28 @@ impl Queue {
             self.head = head;
             self.log.release(head);
             self.progress.acknowledged.raise(head, &mut effects.woken);
-            effects.woken.append(&mut self.senders);
+            self.wake_senders(effects);
         }
     }
 
-    /// A reader that is already there stays as it is.
+    /// A reader that is already there keeps its place and its note.
     pub(crate) fn add_reader(&mut self, name: &str, reader: NewReader, now: Instant) {
-        if !self.readers.contains_key(name) {
-            let NewReader { from_oldest, permanent, note } = reader;
-            let start = if from_oldest { self.head } else { self.log.end() };
-            let bookmark = Bookmark { acknowledged: start, permanent, note, ..Bookmark::default() };
-            self.readers.insert(name.to_owned(), Cursor::new(bookmark, start, now));
-            self.unsettle();
-        }
+        let NewReader { from_oldest, permanent, note } = reader;
+        let start = if from_oldest { self.head } else { self.log.end() };
+        let bookmark = Bookmark { acknowledged: start, note, ..Bookmark::default() };
+        let cursor =
+            self.readers.entry(name.to_owned()).or_insert(Cursor::new(bookmark, start, now));
+        cursor.bookmark.permanent |= permanent;
+        self.unsettle();
     }
 
     pub(crate) fn remove_reader(&mut self, name: &str, effects: &mut Effects) -> bool {
         let Some(cursor) = self.readers.remove(name) else { return false };
         effects.woken.extend(cursor.wakers());
         self.delivered_to_removed = self.delivered_to_removed.max(cursor.delivered);
-        if cursor.bookmark.acknowledged < self.log.end() {
-            let unseen_from = if self.readers.is_empty() { self.handled_end() } else { u64::MAX };
-            self.cancel_receipts(unseen_from, effects);
+        let unread = cursor.bookmark.acknowledged..self.log.end();
+        if !unread.is_empty() {
+            self.progress.forfeit(unread, &mut effects.woken);
         }
         self.unsettle();
         self.release(effects);
@@ -243,16 +259,15 @@ impl Queue {
             .fold(self.delivered_to_removed, u64::max)
     }
 
-    /// Later messages get receipts of their own.
-    fn cancel_receipts(&mut self, unseen_from: u64, effects: &mut Effects) {
-        let later = Progress::new(self.epoch, self.head, self.books.as_ref().map(|b| b.synced));
-        effects.cancelled.push((std::mem::replace(&mut self.progress, later), unseen_from));
+    /// Cancels the receipts, and wakes all who wait.
+    pub(crate) fn give_up(&mut self, effects: &mut Effects) {
+        effects.cancelled.push((self.progress.clone(), self.handled_end()));
+        self.wake_all(effects);
     }
 
     /// Drops all messages and begins `epoch`. The readers stay.
     pub(crate) fn reset(&mut self, epoch: Epoch, effects: &mut Effects) {
-        effects.cancelled.push((self.progress.clone(), self.handled_end()));
-        self.wake_all(effects);
+        self.give_up(effects);
         let mut readers = std::mem::take(&mut self.readers);
         for cursor in readers.values_mut() {
             (cursor.bookmark.acknowledged, cursor.delivered, cursor.to_load) = (0, 0, None);

@@ -10,7 +10,7 @@ use super::log::Log;
 use super::queue::{Effects, Queue};
 use super::{Answer, Ask, Get, Reply, Ticket};
 use crate::journal::{Books, Ledger};
-use crate::receipt::{Ending, enlist};
+use crate::receipt::Ending;
 use crate::{Closed, Epoch, GetError, Limits, Position, ReaderId, Receipt, SendError};
 
 pub(crate) struct Queues {
@@ -67,23 +67,22 @@ impl Queues {
         self.queues.get_mut(name).expect("it was just inserted")
     }
 
-    /// Queues `message`, unless it has a `position` and is there already. If there is no room,
-    /// `waker` is woken when there may be. The time is needed only for a new queue.
-    /// The error is boxed, so that the outcome fits in registers.
+    /// Queues `messages`, of which there is at least one, unless they have a `position` and are there
+    /// already. It is pending if there is no room. The time is needed only for a new queue, and the
+    /// error is boxed so that the outcome stays small.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
         name: &str,
         position: Option<Position>,
-        message: &[u8],
-        waker: Option<&Waker>,
+        messages: &[&[u8]],
         now: impl FnOnce() -> Instant,
     ) -> Poll<Result<Receipt, Box<SendError>>> {
         if let Some(why) = &self.closed {
             return Poll::Ready(Err(Box::new(why.clone().into())));
         }
-        let (bytes, bytes_max) = (message.len(), self.limits.message_bytes_max);
-        if bytes > bytes_max {
+        let bytes_max = self.limits.message_bytes_max;
+        if let Some(bytes) = messages.iter().map(|m| m.len()).find(|&bytes| bytes > bytes_max) {
             return Poll::Ready(Err(SendError::TooLarge { bytes, bytes_max }.into()));
         }
         let queue = match self.queues.get_mut(name) {
@@ -98,14 +97,21 @@ impl Queues {
         {
             return Poll::Ready(Ok(earlier));
         }
-        let Some(receipt) = queue.push(message, &self.limits, &mut self.effects) else {
-            waker.into_iter().for_each(|waker| enlist(&mut queue.senders, waker));
+        let Some(receipt) = queue.push(messages, &self.limits, &mut self.effects) else {
             return Poll::Pending;
         };
         if queue.books.as_ref().is_some_and(|books| !books.is_urgent) || queue.readers.is_empty() {
             self.follow_up(name);
         }
         Poll::Ready(Ok(receipt))
+    }
+
+    /// The note is stored in the same round as the messages that were just pushed.
+    pub(crate) fn set_note(&mut self, name: &str, note: &[u8]) {
+        if let Some(queue) = self.queues.get_mut(name) {
+            note.clone_into(&mut queue.note);
+            queue.books.iter_mut().for_each(|books| books.is_stale = true);
+        }
     }
 
     pub(crate) fn full(&self, name: &str) -> SendError {
@@ -178,9 +184,10 @@ impl Queues {
     /// A queue whose only reader was its own client goes with it.
     pub(crate) fn remove_reader(&mut self, reader: &ReaderId) -> bool {
         let Some(queue) = self.queues.get_mut(&reader.queue) else { return false };
-        let removed = queue.remove_reader(&reader.name, &mut self.effects);
-        if removed && reader.is_owner() && queue.readers.is_empty() {
-            queue.wake_all(&mut self.effects);
+        let is_alone = reader.is_owner() && queue.readers.keys().eq([&reader.name]);
+        let removed = is_alone || queue.remove_reader(&reader.name, &mut self.effects);
+        if is_alone {
+            queue.give_up(&mut self.effects);
             self.queues.remove(&reader.queue);
             let woken = &mut self.effects.woken;
             self.ledger.iter_mut().for_each(|ledger| ledger.notice_removal(&reader.queue, woken));

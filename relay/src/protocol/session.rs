@@ -69,6 +69,7 @@ pub(crate) struct Session {
     /// Whether the outbox has more, or the reader waits for more.
     wants_more: bool,
     is_flushing: bool,
+    is_probing: bool,
     retry_at: Option<Instant>,
     back_off: Duration,
 }
@@ -109,13 +110,27 @@ impl Session {
         !self.is_flushing
     }
 
+    /// For a reader that is stuck at `position`. If that epoch is known to have ended, gives the gap
+    /// from there, in place of all that has arrived. Otherwise the outbox is asked.
+    pub(crate) fn probe(&mut self, position: Position) -> Option<Gap> {
+        self.is_probing = position.epoch == self.next.epoch;
+        while !self.is_probing {
+            if let Arrival::Gap(gap) = self.arrivals.pop_front()?
+                && gap.resumes_at.epoch != position.epoch
+            {
+                return Some(Gap { expected: position, ..gap });
+            }
+        }
+        None
+    }
+
     pub(crate) fn poll_request(&mut self, now: Instant) -> Option<(Flight, Ask)> {
         if self.retry_at.take_if(|at| *at <= now).is_none() && self.retry_at.is_some() {
             return None;
         }
         let (lane, ask) = self.next_request()?;
         if let Ask::Get(_) = ask {
-            self.told = self.acknowledged;
+            (self.told, self.is_probing) = (self.acknowledged, false);
         }
         self.flights += 1;
         Some(*self.open[lane as usize].insert((Flight(lane, self.flights), ask)))
@@ -131,7 +146,7 @@ impl Session {
         let known = if self.is_flushing { self.confirmed } else { self.told };
         if is_free(Lane::Fetch) && self.wants_more && self.arrivals.is_empty() {
             Some((Lane::Fetch, get((epoch != Epoch::INIT).then_some(number))))
-        } else if is_free(Lane::Acknowledge) && known < self.acknowledged {
+        } else if is_free(Lane::Acknowledge) && (known < self.acknowledged || self.is_probing) {
             Some((Lane::Acknowledge, get(None)))
         } else {
             is_free(Lane::Stay).then_some((Lane::Stay, Ask::Stay(ticket)))

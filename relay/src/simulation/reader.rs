@@ -8,7 +8,7 @@ use super::model::{Heard, Model};
 use crate::protocol::handover::Handover;
 use crate::protocol::session::{Flight, Session};
 use crate::protocol::{Ask, Reply};
-use crate::{Delivery, GetError, Listener, ListenerError, OnFailure, Position, ReaderId};
+use crate::{Arrival, Delivery, GetError, Listener, ListenerError, OnFailure, Position, ReaderId};
 
 pub(super) struct Reader {
     pub(super) id: ReaderId,
@@ -88,7 +88,10 @@ impl Reader {
         model: &mut Model,
         mut now: Instant,
     ) -> bool {
-        let arrival = self.handover.is_idle().then(|| self.session.poll_arrival()).flatten();
+        let arrival = match self.handover.stuck_at() {
+            Some(position) => self.session.probe(position).map(Arrival::Gap),
+            None => self.handover.is_idle().then(|| self.session.poll_arrival()).flatten(),
+        };
         let tick = Duration::from_millis(random.u64(..4));
         let clock = || {
             now += tick;

@@ -129,7 +129,7 @@ impl Server {
         let message = sent.get(number as usize).cloned().unwrap_or(message);
         let position =
             (number < next.number || random.bool()).then_some(Position { number, ..next });
-        let Poll::Ready(receipt) = self.queues.push(queue, position, &message, None, || now) else {
+        let Poll::Ready(receipt) = self.queues.push(queue, position, &[&message], || now) else {
             return model.count("full queues");
         };
         let receipt = receipt.unwrap();

@@ -225,3 +225,29 @@ fn a_set_follows_servers_as_they_come_and_go() {
     set.follow([&north]);
     waiting.wait(LONG).unwrap();
 }
+
+#[test]
+fn a_reset_frees_a_relay_that_keeps_failing() {
+    both_ways(Limits::default(), |outbox, upstream| {
+        send(outbox, 0..3);
+        let relay = Running::with(
+            &upstream,
+            OnFailure::Retry { pause: Duration::from_millis(1) },
+            u32::MAX,
+            None,
+        );
+        relay.expect(&["m0"]);
+        outbox.reset_outbox("c").unwrap();
+        send(outbox, 7..8);
+        relay.expect(&["gap 1>0", "m7"]);
+        relay.finish();
+    });
+}
+
+#[test]
+fn a_link_too_small_for_the_outbox_is_refused() {
+    let mut config = config();
+    config.message_bytes_max = 1 << 20;
+    let error = Outbox::default().serve("127.0.0.1:0", &config).err().unwrap();
+    assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
+}

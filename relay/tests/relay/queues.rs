@@ -162,3 +162,24 @@ fn readers_share_one_copy_and_the_slowest_holds_it() {
     assert_eq!(last.outcome(), cancelled(true));
     assert_eq!(get("old", own.epoch, 1), Err(GetError::UnknownReader(("c", "old").into())));
 }
+
+#[test]
+fn removing_a_reader_cancels_just_what_it_had_not_acknowledged() {
+    let outbox = Outbox::default();
+    for name in ["fast", "slow"] {
+        outbox.add_reader(("c", name), NewReader::default()).unwrap();
+    }
+    let receipts = send(&outbox, 0..2);
+    let epoch = receipts[0].position().epoch;
+    let read = |name, through| {
+        [0, through].map(|at| outbox.get_messages(("c", name), epoch, at, Duration::ZERO))
+    };
+    let _ = read("fast", 1);
+    outbox.remove_reader(("c", "fast")).unwrap();
+    assert_eq!([receipts[0].outcome(), receipts[1].outcome()], [None, cancelled(true)]);
+    let _ = read("slow", 2);
+    let resent = receipts
+        .iter()
+        .map(|sent| outbox.send_numbered("c", sent.position(), b"").unwrap().outcome());
+    assert_eq!(Vec::from_iter(resent), [Some(Ok(())), cancelled(true)]);
+}

@@ -49,7 +49,7 @@ pub(super) fn run() -> Result<()> {
     }
     drop(bookkeeper);
 
-    let query = "SELECT count(*), count(*) FILTER (amount = rowid) FROM bookings";
+    let query = "SELECT count(*), count(*) FILTER (WHERE amount = rowid) FROM bookings";
     let books = rusqlite::Connection::open(folder.path().join("books.sqlite"))?;
     let found: (i64, i64) = books.query_row(query, [], |row| row.try_into())?;
     ensure!(

@@ -6,26 +6,32 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const SPIN_MAX: Duration = Duration::from_micros(60);
 const SKIPS_MAX: u32 = 255;
 
-#[derive(Default)]
-pub(crate) struct Spin {
+/// What one kind of wait has learned about spinning.
+#[derive(Debug)]
+pub struct Spin {
+    spin_max: Duration,
     skips: AtomicU32,
     penalty: AtomicU32,
 }
 
 impl Spin {
+    /// Each wait spins for at most `spin_max`.
+    pub const fn new(spin_max: Duration) -> Spin {
+        Spin { spin_max, skips: AtomicU32::new(0), penalty: AtomicU32::new(0) }
+    }
+
     /// Whether to spin this time.
-    pub(crate) fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.skips.fetch_update(Relaxed, Relaxed, |skips| skips.checked_sub(1)).is_err()
     }
 
     /// Asks until `arrived` says yes, or it is time to sleep.
-    pub(crate) fn until(&self, mut arrived: impl FnMut() -> bool) -> bool {
+    pub fn until(&self, mut arrived: impl FnMut() -> bool) -> bool {
         let started = Instant::now();
         while !arrived() {
-            if started.elapsed() > SPIN_MAX {
+            if started.elapsed() > self.spin_max {
                 let penalty = self.penalty.load(Relaxed);
                 self.skips.store(penalty / 4, Relaxed);
                 self.penalty.store((2 * penalty + 1).min(4 * SKIPS_MAX), Relaxed);
