@@ -45,6 +45,12 @@ impl Inbox {
         self.session.start_over();
     }
 
+    /// Ends its open requests, so that the outbox sees it as gone until it is next waited on.
+    pub fn hang_up(&mut self) {
+        self.session.start_over();
+        self.attempts.clear();
+    }
+
     /// Blocks for what comes next.
     pub fn receive(&mut self, timeout: Duration) -> Result<Arrival, GetError> {
         block_on(self.receive_async(), deadline(timeout)).unwrap_or(Err(GetError::TimedOut))

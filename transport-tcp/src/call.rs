@@ -104,6 +104,7 @@ impl Endpoint for Calls {
             }
             Kind::Reply => mailbox.end = Some(Ok(body)),
             Kind::Busy => mailbox.end = Some(Err(LinkError::Busy)),
+            Kind::TurnedAway => mailbox.end = Some(Err(LinkError::TurnedAway)),
             Kind::Dropped => mailbox.end = Some(Err(LinkError::Dropped)),
             _ => return Err(LinkError::Malformed(format!("a server sent a {kind:?}"))),
         }

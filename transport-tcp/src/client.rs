@@ -58,6 +58,9 @@ impl Client {
 
     /// The async form of [`call`](Self::call).
     pub async fn call_async(&self, request: Vec<u8>, deadline: Instant) -> Result<Call, LinkError> {
+        if let Some(link) = self.open_link().filter(|link| link.is_established()) {
+            return Call::start(link, request, false);
+        }
         let deadline = deadline.min(Instant::now() + self.config.connect_max);
         let mut back_off = BACK_OFF_MIN;
         loop {

@@ -36,6 +36,9 @@ pub enum LinkError {
     /// The service dropped the call without a reply.
     #[error("the call was dropped without a reply")]
     Dropped,
+    /// The server no longer has what the call was for. It did not start.
+    #[error("what was called is no longer there")]
+    TurnedAway,
     /// The deadline passed.
     #[error("the deadline passed")]
     TimedOut,

@@ -28,9 +28,10 @@ pub(crate) enum Kind {
     /// In place of a reply: the call was not started, or it was dropped.
     Busy,
     Dropped,
+    TurnedAway,
 }
 
-const KINDS: [Kind; 7] = [
+const KINDS: [Kind; 8] = [
     Kind::Heartbeat,
     Kind::Request,
     Kind::Cancel,
@@ -38,6 +39,7 @@ const KINDS: [Kind; 7] = [
     Kind::Reply,
     Kind::Busy,
     Kind::Dropped,
+    Kind::TurnedAway,
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -213,6 +213,11 @@ impl Responder {
         });
     }
 
+    /// Tells the caller that what it has called is not here, and that nothing was done.
+    pub fn turn_away(mut self) {
+        self.reply = Some(Outgoing::empty(self.call, Kind::TurnedAway));
+    }
+
     /// Closes the whole link, because the request is nonsense.
     pub fn reject(self, why: String) {
         self.link.close(LinkError::Malformed(why));

@@ -91,6 +91,7 @@ fn failure(error: LinkError, otherwise: fn(String) -> TransportError) -> Transpo
     match error {
         LinkError::Cancelled => TransportError::Cancelled,
         LinkError::TimedOut => TransportError::TimedOut,
+        LinkError::TurnedAway => TransportError::Unreachable(error.to_string()),
         LinkError::Busy => TransportError::Refused(error.to_string()),
         error => otherwise(error.to_string()),
     }

@@ -33,6 +33,11 @@ impl Station {
         }
     }
 
+    /// The name by which plans know it.
+    pub fn name(&self) -> &Host {
+        &self.name
+    }
+
     /// Says what its nodes are. A caller that knows a node otherwise is refused.
     pub fn memory(self, memory: Memory) -> Station {
         Station { memory, ..self }

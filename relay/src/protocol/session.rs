@@ -205,6 +205,6 @@ impl Session {
 
     /// Asks everything again, at once. The outbox may have lost acknowledgements in a crash.
     pub(crate) fn start_over(&mut self) {
-        (self.open, self.told, self.retry_at) = (Default::default(), 0, None);
+        (self.open, self.told, self.confirmed, self.retry_at) = Default::default();
     }
 }
