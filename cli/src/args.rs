@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use tidemill_catalog::DEFAULT_ADDRESS;
 use tidemill_pipeline::Query;
 use tidemill_pipeline::commit::Location;
 use tidemill_pipeline::format::{InputFormat, ReadOptions};
@@ -32,6 +34,25 @@ Exit status: 0 done; 1 failed; 2 wrong arguments or query; 3 done, but rows were
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) cluster: Cluster,
+}
+
+#[derive(Args)]
+pub(crate) struct Cluster {
+    /// Where the coordinator is, for commands that name a topic, a service or a host
+    #[arg(long, global = true, value_name = "ADDR", env = "TIDEMILL_COORDINATOR", default_value = DEFAULT_ADDRESS, help_heading = "Between jobs")]
+    pub(crate) coordinator: String,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Reach {
+    /// Where to listen for other jobs [default: a free port, where the coordinator is reached from]
+    #[arg(long, value_name = "ADDR", help_heading = "Between jobs")]
+    pub(crate) listen: Option<String>,
+    /// Where other jobs reach this one, if that is not where it listens
+    #[arg(long, value_name = "ADDR", help_heading = "Between jobs")]
+    pub(crate) advertise: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -43,6 +64,56 @@ pub(crate) enum Command {
     Explain(ExplainArgs),
     /// Show a job's positions, bindings, watermark and open windows
     Inspect(InspectArgs),
+    /// Serve the catalog, by which jobs find each other
+    Coordinator {
+        /// Where to listen
+        #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+        listen: String,
+    },
+    /// Send JSON Lines from stdin to a topic
+    Pub {
+        /// The topic's name
+        topic: String,
+        /// Wait for this many subscribers first
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        readers: usize,
+        #[command(flatten)]
+        reach: Reach,
+    },
+    /// Print any topic as JSON Lines, until it ends
+    Sub {
+        /// The topic's name
+        topic: String,
+    },
+    /// Stop keeping a topic's results for a reader that won't return
+    Forget {
+        /// The topic's name
+        topic: String,
+        /// The reader, as `tidemill status` shows it
+        reader: String,
+    },
+    /// Call a service
+    Call(CallArgs),
+    /// List jobs, topics, services, hosts, subscribers and their lag
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct CallArgs {
+    /// The service's name
+    pub(crate) service: String,
+    /// The method's name
+    pub(crate) method: String,
+    /// The request
+    #[arg(allow_hyphen_values = true)]
+    pub(crate) json: String,
+    /// How long to wait for the reply
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
+    pub(crate) timeout: Duration,
 }
 
 #[derive(Args)]
@@ -59,6 +130,9 @@ pub(crate) struct QueryText {
 pub(crate) struct ExplainArgs {
     #[command(flatten)]
     pub(crate) query: QueryText,
+    /// A function that runs on an announced host; may be repeated
+    #[arg(long, value_name = "FUNCTION=HOST", value_parser = place)]
+    pub(crate) place: Vec<(String, String)>,
     /// Print Graphviz
     #[arg(long)]
     pub(crate) dot: bool,
@@ -99,7 +173,7 @@ pub(crate) struct RunArgs {
     /// Write the rows set aside here, as JSON Lines
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub(crate) rejects: Option<PathBuf>,
-    /// Commit here, and resume from here [default with --follow or --catch-up: FILE.state]
+    /// Commit here, and resume from here [default with --follow or --catch-up: FILE.state or TOPIC.state]
     #[arg(long, value_name = "DIR or URL", help_heading = "Output")]
     state: Option<PathBuf>,
 
@@ -134,6 +208,33 @@ pub(crate) struct RunArgs {
     /// Text that means null; may be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Input")]
     null: Vec<String>,
+
+    /// Send the results to a topic
+    #[arg(long, value_name = "TOPIC", conflicts_with_all = ["output", "format"], help_heading = "Between jobs")]
+    pub(crate) publish: Option<String>,
+    /// Keep each result for this many readers with a state; without a state, wait for them first
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        requires = "publish",
+        help_heading = "Between jobs"
+    )]
+    pub(crate) readers: usize,
+    /// Pause when this much is kept for readers
+    #[arg(
+        long,
+        value_name = "SIZE",
+        default_value = "10GiB",
+        requires = "publish",
+        help_heading = "Between jobs"
+    )]
+    pub(crate) retain: ByteSize,
+    /// Run a function on an announced host; may be repeated
+    #[arg(long, value_name = "FUNCTION=HOST", value_parser = place, help_heading = "Between jobs")]
+    pub(crate) place: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(crate) reach: Reach,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -179,7 +280,17 @@ impl RunArgs {
     pub(crate) fn state(&self, query: &Query) -> anyhow::Result<Option<Location>> {
         let resumable = (self.follow || self.catch_up) && !FileSource::is_pipe(query.pattern());
         let beside = self.output.as_ref().filter(|output| resumable && !is_stream(output));
-        let default = beside.map(|output| Location::Folder(output.with_added_extension("state")));
+        let topic = self
+            .publish
+            .iter()
+            .filter(|_| resumable)
+            .map(|topic| format!("{}.state", topic.replace('/', "%2F")).into());
+        let default = beside
+            .map(|output| output.with_added_extension("state"))
+            .into_iter()
+            .chain(topic)
+            .next()
+            .map(Location::Folder);
         let given = self.state.as_ref().map(Location::parse).transpose();
         Ok(given.map_err(|error| Usage(error.to_string()))?.or(default))
     }
@@ -192,7 +303,7 @@ impl RunArgs {
             (Some(OutputFormat::RawCsv), _) => Format::RawCsv,
             (Some(OutputFormat::Table), _) => Format::Table,
             (None, Some(extension)) if extension.eq_ignore_ascii_case("csv") => Format::Csv,
-            (None, None) if to_terminal => Format::Table,
+            (None, None) if to_terminal && self.publish.is_none() => Format::Table,
             (None, _) => Format::Jsonl,
         };
         let read = ReadOptions {
@@ -210,6 +321,7 @@ impl RunArgs {
             time_format: self.time_format.clone(),
             timezone: self.timezone.clone(),
             format,
+            functions: self.place.iter().map(|(function, _)| function.clone()).collect(),
         }
     }
 }
@@ -226,6 +338,14 @@ fn duration(text: &str) -> Result<Duration, String> {
     let span = if text == "0" { Ok(jiff::Span::new()) } else { text.parse::<jiff::Span>() };
     let duration = span.and_then(|span| span.to_duration(days)).and_then(Duration::try_from);
     duration.map_err(|_| "write it as 500ms, 10s, 2h or 1d".to_owned())
+}
+
+fn place(text: &str) -> Result<(String, String), &'static str> {
+    let parts =
+        text.split_once('=').filter(|(function, host)| !function.is_empty() && !host.is_empty());
+    parts
+        .map(|(function, host)| (function.to_owned(), host.to_owned()))
+        .ok_or("write it as FUNCTION=HOST")
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

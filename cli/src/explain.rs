@@ -7,7 +7,10 @@ use tidemill_pipeline::query::{QueryOptions, printable};
 use crate::args::ExplainArgs;
 
 pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
-    let query = args.query.compile(QueryOptions::default())?;
+    let query = args.query.compile(QueryOptions {
+        functions: args.place.iter().map(|(name, _)| name.clone()).collect(),
+        ..QueryOptions::default()
+    })?;
     let (plan, mut out) = (query.plan(), io::stdout().lock());
     if args.dot {
         return Ok(out.write_all(plan.to_dot().as_bytes())?);
@@ -20,7 +23,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         ),
         None => "the groups when the input ends".to_owned(),
     };
-    let admit = vec![format!("admit the next bytes of '{}'", query.pattern())];
+    let admit = vec![format!("admit the next bytes of {}", query.input())];
     let steps = plan.steps().iter().map(|step| step.node.to_string()).collect();
     let close = vec![
         "merge the workers' partial saws".to_owned(),
@@ -31,9 +34,13 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         "commit the tick, if there is a state".to_owned(),
         "write its output in order".to_owned(),
     ];
+    let placed = Vec::from_iter(
+        args.place.iter().map(|(function, host)| format!("call {function} on {host}")),
+    );
     let parts = [
         Some(("On the first worker, for each tick", admit)),
         Some(("On every worker, for each chunk", steps)),
+        (!placed.is_empty()).then_some(("On other hosts, for each chunk", placed)),
         query.is_grouped().then_some(("On the worker that owns each key's shard", close)),
         Some(("On the committing thread, for each tick", commit)),
     ];

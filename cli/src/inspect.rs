@@ -6,9 +6,10 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use tidemill_pipeline::Query;
 use tidemill_pipeline::commit::{Location, Recovered};
-use tidemill_pipeline::query::printable;
+use tidemill_pipeline::query::{Input, printable};
 use tidemill_pipeline::source::FileState;
 use tidemill_pipeline::time::{self, EventTime};
+use tidemill_pipeline::topic::TopicState;
 use tidemill_pipeline::window::Aggregation;
 
 use crate::args::InspectArgs;
@@ -36,7 +37,13 @@ fn report(recovered: &Recovered, query: &Query) -> anyhow::Result<Value> {
         (at != EventTime::MIN && at != EventTime::MAX).then(|| time::display(at, query.zone()))
     };
     let mut files = Vec::new();
-    for file in FileState::all(&recovered.partitions().unwrap_or_default())? {
+    let mut partitions = recovered.partitions().unwrap_or_default();
+    let mut topics = Vec::new();
+    for saved in partitions.extract_if(.., |_| matches!(query.input(), Input::Topics(_))) {
+        let TopicState { name, reader, rows, has_ended, .. } = TopicState::of(&saved)?;
+        topics.push(json!({ "partition": saved.partition, "name": name, "reader": reader, "rows": rows, "ended": has_ended }));
+    }
+    for file in FileState::all(&partitions)? {
         let FileState { partition, name, gone, offset, line, pending_bytes, clock, copies } = file;
         let clock = clock.and_then(show);
         let file = json!({ "partition": partition, "name": name, "offset": offset, "line": line, "pending_bytes": pending_bytes, "clock": clock, "copies": copies, "gone": gone });
@@ -58,6 +65,7 @@ fn report(recovered: &Recovered, query: &Query) -> anyhow::Result<Value> {
         "watermark": show(standing.watermark),
         "rows": standing.tally,
         "files": files,
+        "topics": topics,
         "bindings": Value::from_iter(bindings),
         "open_windows": Value::from_iter(windows),
     }))
@@ -86,6 +94,9 @@ fn lines(report: &Value) -> Vec<String> {
     ];
     let mut list = |title: &str, items: &Value, line: &dyn Fn(&Value) -> String| {
         let items = items.as_array().map_or(&[][..], Vec::as_slice);
+        if items.is_empty() && ["files", "topics"].contains(&title) {
+            return;
+        }
         lines.push(format!("{title} ({})", items.len()));
         lines.extend(items.iter().take(LINES_MAX).map(|item| format!("  {}", line(item))));
         lines.extend((items.len() > LINES_MAX).then(|| "  … --json shows them all".to_owned()));
@@ -112,6 +123,16 @@ fn lines(report: &Value) -> Vec<String> {
                 .map(|copy| format!(", copied to {}", text(copy))),
         );
         line
+    });
+    list("topics", &report["topics"], &|topic| {
+        let ended = if topic["ended"] == true { ", ended" } else { "" };
+        format!(
+            "{}  {}  {} rows, read as {}{ended}",
+            topic["partition"],
+            text(&topic["name"]),
+            topic["rows"],
+            text(&topic["reader"])
+        )
     });
     list("bindings", &report["bindings"], &|binding| {
         format!("tick {}  {}", binding["tick"], binding["offsets"])

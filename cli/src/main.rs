@@ -1,11 +1,14 @@
 //! The `tidemill` command: arguments and terminal output. It holds no stream logic.
 
 mod args;
+mod catalog;
 mod explain;
 mod failure;
 mod inspect;
 mod progress;
 mod run;
+mod status;
+mod topics;
 
 use std::process::ExitCode;
 
@@ -15,10 +18,20 @@ use crate::args::{Cli, Command};
 use crate::failure::Exit;
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Run(args) => run::run(&args),
-        Command::Explain(args) => explain::explain(&args).map(|()| Exit::Done),
-        Command::Inspect(args) => inspect::inspect(&args).map(|()| Exit::Done),
+    let Cli { command, cluster } = Cli::parse();
+    let done = |()| Exit::Done;
+    let outcome = match command {
+        Command::Run(args) => run::run(&args, &cluster),
+        Command::Coordinator { listen } => catalog::coordinate(&listen).map(done),
+        Command::Pub { topic, readers, reach } => {
+            topics::publish(&topic, readers, &reach, &cluster)
+        }
+        Command::Sub { topic } => topics::subscribe(&topic, &cluster).map(done),
+        Command::Forget { topic, reader } => topics::forget(&topic, &reader, &cluster).map(done),
+        Command::Call(args) => catalog::call(&args, &cluster).map(done),
+        Command::Status { json } => status::status(json, &cluster).map(done),
+        Command::Explain(args) => explain::explain(&args).map(done),
+        Command::Inspect(args) => inspect::inspect(&args).map(done),
     };
     ExitCode::from(outcome.unwrap_or_else(failure::report) as u8)
 }

@@ -10,21 +10,24 @@ use anyhow::{Context, bail};
 use indicatif::{HumanCount, ProgressBar};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tidemill_catalog::Coordinator;
 use tidemill_pipeline::commit::{Location, State};
+use tidemill_pipeline::format::Chunk;
 use tidemill_pipeline::job::{Control, End, Outcome, Tally};
-use tidemill_pipeline::query::Format;
+use tidemill_pipeline::query::{Format, Functions, Input};
 use tidemill_pipeline::sink::{GrowingFile, Output, ReplacedFile, Sink, Stream};
-use tidemill_pipeline::source::{FileSource, Mode};
+use tidemill_pipeline::source::{Feed, FileSource, Mode, Source};
+use tidemill_pipeline::topic::{TopicSink, TopicSource, placed};
 use tidemill_pipeline::{Job, JobError, Query};
 
-use crate::args::{RunArgs, is_stream};
+use crate::args::{Cluster, RunArgs, is_stream};
 use crate::failure::{Exit, Usage, tell};
-use crate::progress;
+use crate::{catalog, progress};
 
-pub(crate) fn run(args: &RunArgs) -> anyhow::Result<Exit> {
+pub(crate) fn run(args: &RunArgs, cluster: &Cluster) -> anyhow::Result<Exit> {
     let options = args.query_options(io::stdout().is_terminal());
     let format = options.format;
-    let query = args.query.compile(options)?;
+    let mut query = args.query.compile(options)?;
     let (timing, location) = (args.timing(&query), args.state(&query)?);
     let folder = location.as_ref().and_then(Location::folder).map(Path::to_owned);
     let rejects =
@@ -36,29 +39,46 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<Exit> {
     check_distinct(written.iter().chain(&state_files).chain(&stdin).chain(&args.query.file))?;
     written.extend(args.output.is_none().then(|| PathBuf::from("/dev/stdout")));
 
-    let control = stop_on_signals()?;
-    let state = match location.map(|location| own(&location, args.standby, &control)).transpose()? {
+    let bar = progress::bar();
+    let control = stop_on_signals(&bar)?;
+    let state = match location.as_ref().map(|at| own(at, args.standby, &control)).transpose()? {
         Some(None) => return Ok(Exit::Done),
         state => state.flatten(),
     };
-    let bar = progress::bar();
-    let sink = |path: Option<&Path>| sink(path, state.is_some(), timing.mode, &bar);
-    let mut job = Job::new(
-        query.source(timing).excluding(written).ignoring(state_files),
-        query.output(sink(args.output.as_deref())?),
-    );
-    if let Some(path) = &rejects {
-        job = job.rejects(Output { sink: sink(Some(path))?, header: Vec::new() });
+    let (durable, location) = (state.is_some(), location.as_ref());
+    let coordinator = connect(args, cluster, &query, location)?;
+    if let Some(coordinator) = &coordinator {
+        let places = args.place.iter().map(|(function, host)| (&**function, &**host));
+        query =
+            query.with_functions(placed(Functions::new(&control), places, coordinator, &control)?);
     }
-    let durable = state.is_some();
-    if let Some(state) = state {
-        job = job.state(state, query.clone());
-    }
-    if let Some(workers) = args.workers {
-        job = job.workers(workers);
-    }
-    let (logic, observer) = (query.clone(), progress::observer(bar.clone(), query.clone()));
-    let outcome = job.control(control).observer(observer).run(move || logic.logic());
+    let sink = |path: Option<&Path>| sink(path, durable, timing.mode, &bar);
+    let results = match coordinator.as_ref().zip(args.publish.as_ref()) {
+        Some((coordinator, topic)) => {
+            let keeping = (args.readers, args.retain.as_u64());
+            Box::new(TopicSink::new(coordinator, topic, &query, location, keeping, &control)?)
+        }
+        None => sink(args.output.as_deref())?,
+    };
+    let parts = Parts {
+        output: query.output(results),
+        rejects: rejects.as_deref().map(|path| sink(Some(path))).transpose()?,
+        state,
+        control,
+    };
+    let outcome = match (query.input(), &coordinator) {
+        (Input::Topics(names), Some(coordinator)) => {
+            let source =
+                TopicSource::new(coordinator, names, query.time_column(), location, timing);
+            parts.run(source, &query, args, &bar)
+        }
+        _ => parts.run(
+            query.source(timing).excluding(written).ignoring(state_files),
+            &query,
+            args,
+            &bar,
+        ),
+    };
     bar.finish_and_clear();
     let tally = match outcome {
         Err(JobError::MissingName(name)) => return Err(query.blame(&name).into()),
@@ -79,6 +99,52 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<Exit> {
     };
     summarize(tally, rejects.as_deref());
     Ok(if tally.set_aside > 0 && args.rejects.is_none() { Exit::RowsSetAside } else { Exit::Done })
+}
+
+/// All of a job but its source.
+struct Parts {
+    output: Output,
+    rejects: Option<Box<dyn Sink>>,
+    state: Option<State>,
+    control: Control,
+}
+
+impl Parts {
+    fn run(
+        self,
+        source: impl Source<Feed: Feed<Chunk = Chunk>>,
+        query: &Query,
+        args: &RunArgs,
+        bar: &ProgressBar,
+    ) -> Result<Outcome, JobError> {
+        let mut job = Job::new(source, self.output).control(self.control);
+        if let Some(sink) = self.rejects {
+            job = job.rejects(Output { sink, header: Vec::new() });
+        }
+        if let Some(state) = self.state {
+            job = job.state(state, query.clone());
+        }
+        if let Some(workers) = args.workers {
+            job = job.workers(workers);
+        }
+        let logic = query.clone();
+        job.observer(progress::observer(bar.clone(), query.clone())).run(move || logic.logic())
+    }
+}
+
+/// A query that names no topic and no host needs no coordinator, and opens no port.
+fn connect(
+    args: &RunArgs,
+    cluster: &Cluster,
+    query: &Query,
+    state: Option<&Location>,
+) -> anyhow::Result<Option<Coordinator>> {
+    if matches!(query.input(), Input::Files(_)) && args.publish.is_none() && args.place.is_empty() {
+        return Ok(None);
+    }
+    let output = args.output.as_ref().map(|path| path.display().to_string());
+    let name = format!("run to {}", args.publish.clone().or(output).unwrap_or("stdout".to_owned()));
+    Ok(Some(catalog::connect(&name, cluster, &args.reach, state.map(Location::identity))?))
 }
 
 fn check(
@@ -172,8 +238,10 @@ impl Write for AboveBar {
 }
 
 /// The first SIGINT or SIGTERM stops the job at a commit. The second ends the process at once.
-fn stop_on_signals() -> io::Result<Control> {
-    let (control, mut signals) = (Control::default(), Signals::new([SIGINT, SIGTERM])?);
+fn stop_on_signals(bar: &ProgressBar) -> io::Result<Control> {
+    let (bar, mut signals) = (bar.clone(), Signals::new([SIGINT, SIGTERM])?);
+    let control =
+        Control::with_notices(move |notice| bar.suspend(|| tell(&format!("note: {notice}"))));
     let job = control.clone();
     thread::Builder::new().name("tidemill-signals".to_owned()).spawn(move || {
         for signal in signals.forever() {

@@ -60,6 +60,17 @@ pub enum JobError {
     /// The state could not be read or written.
     #[error(transparent)]
     Journal(#[from] JournalError),
+    /// The job was stopped while it waited for this.
+    #[error("stopped while {0}")]
+    Stopped(String),
+    /// Its results could not be published.
+    #[cfg(feature = "catalog")]
+    #[error(transparent)]
+    Publication(#[from] tidemill_catalog::PublicationError),
+    /// A topic or a host could not be used.
+    #[cfg(feature = "catalog")]
+    #[error(transparent)]
+    Subscription(#[from] tidemill_catalog::SubscriptionError),
     /// A result could not be computed.
     #[error("{0}")]
     Failed(String),

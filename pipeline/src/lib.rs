@@ -39,6 +39,8 @@ pub mod query;
 pub mod sink;
 pub mod source;
 pub mod time;
+#[cfg(feature = "catalog")]
+pub mod topic;
 pub mod window;
 
 pub use error::JobError;

@@ -101,7 +101,7 @@ impl Source for Rows {
 
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
         let frontier = Position::frontier([(0, self.end() as u64)]);
-        Ok(Checkpoint { frontier, changes: vec![(0, Some(Vec::new()))] })
+        Ok(Checkpoint { frontier, changes: vec![(0, Some(Vec::new()))], on_commit: None })
     }
 }
 

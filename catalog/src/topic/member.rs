@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -58,6 +58,9 @@ pub(super) struct Member {
     /// Whether it came in within a time, and has yet to find the start of one.
     is_seeking: bool,
     is_suspended: bool,
+    acknowledged: Option<Position>,
+    leaving: Option<BoxFuture<'static, bool>>,
+    is_closed: bool,
     pub(super) is_unreachable: bool,
     pub(super) has_ended: bool,
 }
@@ -192,6 +195,7 @@ impl Member {
         let is_seeking =
             place.entrance.is_at_oldest && place.entrance.number > 0 && !place.has_resumed;
         let (batch, rejoining, is_suspended, is_unreachable, has_ended) = Default::default();
+        let (acknowledged, leaving, is_closed) = Default::default();
         Member {
             topic,
             reader,
@@ -202,6 +206,9 @@ impl Member {
             rejoining,
             is_seeking,
             is_suspended,
+            acknowledged,
+            leaving,
+            is_closed,
             is_unreachable,
             has_ended,
         }
@@ -219,24 +226,40 @@ impl Member {
         context: &mut Context<'_>,
     ) -> Result<(), SubscriptionError> {
         self.inbox.acknowledge(watermark).map_err(|why| self.refusal(why))?;
+        self.acknowledged = Some(watermark);
         // A refusal is given again by the next poll.
-        let _ = self.inbox.poll_flush(context);
+        let _ = if self.has_ended && watermark == self.place.position {
+            self.poll_close(context).map(drop)
+        } else {
+            self.inbox.poll_flush(context).map(drop)
+        };
         Ok(())
     }
 
-    /// Waits until the publisher has synced what was acknowledged, wherever it has moved to.
-    pub(super) async fn close(&mut self) -> Result<(), SubscriptionError> {
-        loop {
-            let flushed = std::future::poll_fn(|context| {
-                self.follow_moves(context);
-                self.inbox.poll_flush(context)
-            });
-            flushed.await.map_err(|why| self.refusal(why))?;
-            if self.reader.leave(self.place.link.clone(), self.place.offer.clone()).await {
-                return Ok(());
+    /// Ready once the publisher has synced what was acknowledged, wherever it has moved to.
+    pub(super) fn poll_close(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<(), SubscriptionError>> {
+        while !self.is_closed {
+            self.follow_moves(context);
+            if self.leaving.is_none() {
+                ready!(self.inbox.poll_flush(context)).map_err(|why| self.refusal(why))?;
             }
-            tidemill_core::wait::sleep_until(Instant::now() + Duration::from_millis(100)).await;
-            self.inbox.redirect(self.reader.upstream(&self.place));
+            let Place { link, offer, .. } = &self.place;
+            let leaving = self
+                .leaving
+                .get_or_insert_with(|| self.reader.leave(link.clone(), offer.clone()).boxed());
+            (self.is_closed, self.leaving) = (ready!(leaving.poll_unpin(context)), None);
+            self.inbox.hang_up();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// A topic that has ended need not wait for the rest of its group.
+    pub(super) fn release(&mut self, context: &mut Context<'_>) {
+        if self.has_ended && self.acknowledged == Some(self.place.position) {
+            let _ = self.poll_close(context);
         }
     }
 

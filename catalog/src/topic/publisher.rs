@@ -109,6 +109,16 @@ impl<T: RemoteTimestamp, D> Publisher<T, D> {
         self.topic.subscribers()
     }
 
+    /// Who has something left to acknowledge, slowest first.
+    pub fn behind(&self) -> Vec<String> {
+        self.topic.who_is_behind()
+    }
+
+    /// Waits until nobody has, and that is synced.
+    pub async fn drained_async(&self) -> Sent {
+        self.topic.drained().await
+    }
+
     /// Blocks until `count` subscribers have joined, so that they get everything.
     pub fn wait_for_subscribers(&self, count: usize, timeout: Duration) -> Sent {
         block_on(self.wait_for_subscribers_async(count), deadline(timeout))

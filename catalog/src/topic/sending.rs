@@ -273,6 +273,15 @@ impl<T: RemoteTimestamp> Topic<T> {
         readers.into_iter().map(|reader| reader.name).collect()
     }
 
+    pub(super) fn who_is_behind(&self) -> Vec<String> {
+        self.behind().into_iter().map(shown).collect()
+    }
+
+    pub(super) async fn drained(&self) -> Result<(), PublicationError> {
+        self.host.outbox.drained(QUEUE).await?;
+        self.sync().await
+    }
+
     pub(super) async fn sync(&self) -> Result<(), PublicationError> {
         Ok(self.host.outbox.sync_async().await?)
     }
@@ -299,12 +308,10 @@ impl<T: RemoteTimestamp> Topic<T> {
             if !self.is_durable() {
                 self.withdraw().await;
             }
-            self.host.outbox.drained(QUEUE).await?;
-            self.sync().await
+            self.drained().await
         };
         let Some(drained) = timeout_at(drain, deadline(timeout)).await else {
-            let behind =
-                PublicationError::Undrained(self.behind().into_iter().map(shown).collect());
+            let behind = PublicationError::Undrained(self.who_is_behind());
             if !self.is_durable() {
                 self.withdraw().await;
                 self.state.lock().has_left = true;

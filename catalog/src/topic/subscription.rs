@@ -276,6 +276,7 @@ impl<T: PartialOrder + Clone, D> Subscription<T, D> {
         context: &mut Context<'_>,
     ) -> Poll<Outcome<Event<T, D>>> {
         let (member, frontier) = &mut self.members[index];
+        member.release(context);
         while !member.has_ended {
             let event = match std::task::ready!(member.poll(context))? {
                 News::Unreachable(why) => Event::Unreachable { topic: member.topic.clone(), why },
@@ -341,9 +342,13 @@ impl<T: PartialOrder + Clone, D> Subscription<T, D> {
     /// The async form of [`close`](Self::close).
     pub async fn close_async(mut self) -> Outcome<()> {
         self.members.retain(|_| self.reader.is_named);
-        try_join_all(self.members.into_iter().map(async |(mut member, _)| member.close().await))
-            .await
-            .map(drop)
+        try_join_all(
+            self.members
+                .into_iter()
+                .map(|(mut member, _)| poll_fn(move |context| member.poll_close(context))),
+        )
+        .await
+        .map(drop)
     }
 }
 

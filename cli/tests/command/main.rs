@@ -9,3 +9,4 @@ mod queries;
 mod recovery;
 mod sandbox;
 mod standby;
+mod topics;

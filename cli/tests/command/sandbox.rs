@@ -94,11 +94,18 @@ impl Sandbox {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
+    /// `tidemill`, with a key of its own and the coordinator that the file `coordinator` names.
+    pub(crate) fn tidemill(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.current_dir(self.0.path()).args(args).stdin(Stdio::null());
+        command.env("TIDEMILL_KEY", "key").env("TIDEMILL_COORDINATOR", self.read("coordinator"));
+        command
+    }
+
     /// `tidemill run`, with `options` split at spaces.
     pub(crate) fn command(&self, sql: &str, options: &str) -> Command {
-        let mut command = Command::new(BINARY);
-        command.current_dir(self.0.path()).args(["run", sql]).args(options.split_whitespace());
-        command.stdin(Stdio::null());
+        let mut command = self.tidemill(&["run", sql]);
+        command.args(options.split_whitespace());
         command
     }
 
@@ -165,6 +172,11 @@ impl Running {
         assert!(sent.unwrap().success());
     }
 
+    pub(crate) fn kill(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+
     pub(crate) fn has_ended(&mut self) -> bool {
         self.0.try_wait().unwrap().is_some()
     }
@@ -178,8 +190,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        self.kill();
     }
 }
 
@@ -208,13 +219,7 @@ impl Sandbox {
 
     /// `tidemill inspect`.
     pub(crate) fn inspect(&self, args: &[&str]) -> Ran {
-        Command::new(BINARY)
-            .current_dir(self.path(""))
-            .arg("inspect")
-            .args(args)
-            .output()
-            .unwrap()
-            .into()
+        self.tidemill(&["inspect"]).args(args).output().unwrap().into()
     }
 
     /// What `inspect --json` says, or null before the first commit.

@@ -9,8 +9,9 @@ use super::log::Log;
 use super::operator::Finished;
 use super::record::OUTPUTS;
 use super::{Decision, Recovered, Restored, State};
-use crate::sink::{Output, Written};
+use crate::sink::{Mark, Output, Written};
 use crate::source::Position;
+use crate::time::EventTime;
 use crate::window::{Closed, Lines};
 use crate::{JobError, Tick};
 
@@ -34,6 +35,8 @@ pub(crate) struct Committer {
     active: bool,
     /// Whether this run found its state empty.
     first_run: bool,
+    /// How far the results are marked as closed.
+    marked: EventTime,
     buffer: Vec<u8>,
 }
 
@@ -48,6 +51,7 @@ impl Committer {
             unconfirmed: false,
             active: false,
             first_run: false,
+            marked: EventTime::MIN,
             buffer,
         }
     }
@@ -156,7 +160,11 @@ impl Committer {
         let mut results = if rows.is_empty() { std::mem::take(&mut self.buffer) } else { rows };
         let (lines, pieces): (Vec<_>, Vec<_>) =
             closed.into_iter().map(|closed| (closed.lines, closed.piece)).unzip();
-        Lines::merge(&lines.into_iter().flatten().collect::<Vec<_>>(), &mut results);
+        let with_marks = self.outputs[0].as_ref().is_some_and(|output| output.sink.wants_marks());
+        Lines::merge(&lines.into_iter().flatten().collect::<Vec<_>>(), with_marks, &mut results);
+        if with_marks && std::mem::replace(&mut self.marked, standing.closed) != standing.closed {
+            Mark::Closed(standing.closed).write(&mut results);
+        }
         let mut due = false;
         if let Some(minter) = &mut self.minter {
             let ticks = tick.saturating_sub(minter.remap().since()[0]);
@@ -170,6 +178,7 @@ impl Committer {
         }
         self.active = true;
         self.commit([results, rejects], Some((tick, source.frontier)))?;
+        source.on_commit.iter().try_for_each(|on_commit| on_commit.0())?;
         if due { self.compact() } else { Ok(()) }
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tidemill_core::journal::{Appended, Journal};
+use tidemill_core::journal::{Appended, Journal, JournalError};
 use tidemill_store::SqliteJournal;
 #[cfg(feature = "postgres")]
 use tidemill_store::{PostgresConfig, PostgresJournal, PostgresLease};
@@ -17,8 +17,10 @@ use crate::JobError;
 use crate::job::Control;
 
 const JOURNAL_FILE: &str = "journal.sqlite";
+const TOPIC_FILE: &str = "topic.sqlite";
 const LOCK_FILE: &str = "lock";
 const JOURNAL_NAME: &str = "job";
+const IDENTITY_BYTES_MAX: usize = 200;
 const STANDBY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Where a state is kept. It prints without any password.
@@ -60,7 +62,8 @@ impl Location {
 
     /// The files that a state there consists of.
     pub fn files(&self) -> Vec<PathBuf> {
-        let names = [JOURNAL_FILE, "journal.sqlite-journal", LOCK_FILE];
+        let names =
+            [JOURNAL_FILE, "journal.sqlite-journal", TOPIC_FILE, "topic.sqlite-journal", LOCK_FILE];
         self.folder().into_iter().flat_map(|folder| names.map(|name| folder.join(name))).collect()
     }
 
@@ -70,6 +73,37 @@ impl Location {
             fs::metadata(&file).map_err(JobError::io(file.display()))?;
         }
         Recovered::read(&mut self.journal()?)
+    }
+
+    /// What tells this state from all others, on any machine.
+    pub fn identity(&self) -> String {
+        let place = match self.folder() {
+            Some(folder) => {
+                let path = folder.canonicalize().unwrap_or(folder.to_owned());
+                format!("{}:{}", gethostname::gethostname().display(), path.display())
+            }
+            None => self.to_string(),
+        };
+        let tail =
+            &place[place.ceil_char_boundary(place.len().saturating_sub(IDENTITY_BYTES_MAX))..];
+        if tail == place {
+            place
+        } else {
+            format!("{:.8}…{tail}", blake3::hash(place.as_bytes()).to_hex())
+        }
+    }
+
+    /// Where the job's topic is kept. Its file is its own, so that neither waits for the other's lock.
+    pub fn topic_journal(&self) -> Result<Box<dyn Journal>, JournalError> {
+        Ok(match self {
+            Location::Folder(folder) => {
+                Box::new(SqliteJournal::open(folder.join(TOPIC_FILE), "topic")?)
+            }
+            #[cfg(feature = "postgres")]
+            Location::Postgres(config) => Box::new(PostgresJournal::open(
+                &config.with_journal(&format!("{}/topic", config.journal())),
+            )?),
+        })
     }
 
     fn journal(&self) -> Result<Box<dyn Journal>, JobError> {

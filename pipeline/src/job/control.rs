@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidemill_core::wait::{block_on, deadline};
 
 use crate::JobError;
 
 /// A handle on a job. Clones share it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Control(Arc<Shared>);
 
-#[derive(Debug, Default)]
+type Notify = Box<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Default)]
 struct Shared {
+    notify: Option<Notify>,
     stopping: AtomicBool,
     failed: AtomicBool,
     failure: Mutex<Option<JobError>>,
@@ -22,6 +27,33 @@ struct Shared {
 }
 
 impl Control {
+    /// A handle through which the job's parts say what they are waiting for.
+    pub fn with_notices(notify: impl Fn(&str) + Send + Sync + 'static) -> Control {
+        Control(Arc::new(Shared { notify: Some(Box::new(notify)), ..Shared::default() }))
+    }
+
+    /// Tells the user something, from any thread.
+    pub fn notify(&self, notice: &str) {
+        self.0.notify.iter().for_each(|notify| notify(notice));
+    }
+
+    /// Blocks on `future` until the job is stopped. After a second, it says what it is `waiting` for.
+    pub fn wait_for<T>(
+        &self,
+        future: impl Future<Output = T>,
+        waiting: impl Fn() -> String,
+    ) -> Result<T, JobError> {
+        let (mut future, mut looks) = (std::pin::pin!(future), 0..);
+        loop {
+            match block_on(&mut future, deadline(Duration::from_millis(100))) {
+                Some(outcome) => return Ok(outcome),
+                None if self.is_ending() => return Err(JobError::Stopped(waiting())),
+                None if looks.next() == Some(10u64) => self.notify(&waiting()),
+                None => {}
+            }
+        }
+    }
+
     /// Asks the job to commit what it has read and return, leaving open windows open.
     pub fn stop(&self) {
         self.0.stopping.store(true, Ordering::Release);

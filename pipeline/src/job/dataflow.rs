@@ -33,6 +33,9 @@ pub(super) struct Lead<S> {
     pub(super) first_tick: Tick,
 }
 
+/// How the first worker's run has ended.
+pub(super) type Ended<S> = (Result<Outcome, JobError>, Leader<S>);
+
 pub(super) fn run<S: Source, F: Fold<<S::Feed as Feed>::Chunk>>(
     worker: &mut Worker,
     lead: Option<Lead<S>>,
@@ -40,7 +43,7 @@ pub(super) fn run<S: Source, F: Fold<<S::Feed as Feed>::Chunk>>(
     logic: impl Fn() -> F,
     restored: Option<&Restored>,
     control: &Control,
-) -> Result<Option<Result<Outcome, JobError>>, JobError> {
+) -> Result<Option<Ended<S>>, JobError> {
     let (mut orders, mut verdicts, mut decisions) = (Handle::new(), Handle::new(), Handle::new());
     let (leader, committer) =
         lead.map(|lead| ((lead.leader, lead.first_tick), lead.committer)).unzip();
@@ -52,8 +55,9 @@ pub(super) fn run<S: Source, F: Fold<<S::Feed as Feed>::Chunk>>(
         (gather(reports), gather(offers))
     });
 
-    let mut outcome = None;
+    let mut ended = None;
     if let Some((mut leader, mut tick)) = leader {
+        let mut outcome = None;
         while outcome.is_none() && !control.has_failed() {
             orders.advance_to(tick);
             verdicts.advance_to(tick);
@@ -77,12 +81,13 @@ pub(super) fn run<S: Source, F: Fold<<S::Feed as Feed>::Chunk>>(
                 }
             }
         }
+        ended = outcome.map(|outcome| (outcome, leader));
     }
     drop((orders, verdicts, decisions));
     while worker.has_dataflows() && !control.has_failed() {
         worker.step_or_park(None);
     }
-    Ok(outcome)
+    Ok(ended)
 }
 
 /// Collects a stream on the first worker.

@@ -160,12 +160,12 @@ impl<S: Source> Leader<S> {
         } else {
             CREDIT_BYTES_MIN + logged / offers.len() as u64
         };
-        let decision = Decision {
-            standing: self.standing.clone(),
-            source: self.source.checkpoint()?,
-            rows,
-            rejects,
-        };
+        let (mut source, tally) = (self.source.checkpoint()?, self.standing.tally);
+        // A run that may yet turn out to be the wrong job is undone, and must then find its input again.
+        let is_in_doubt =
+            self.missing_name().is_some() || (tally.read() > 0 && tally.read() == tally.set_aside);
+        source.on_commit.take_if(|_| is_in_doubt && !progress.live);
+        let decision = Decision { standing: self.standing.clone(), source, rows, rejects };
         Ok((Verdict { through, credit }, decision))
     }
 
@@ -181,6 +181,10 @@ impl<S: Source> Leader<S> {
             return Err(JobError::Final(self.state.clone().unwrap_or_default()));
         }
         Ok(Outcome { end, this_run: self.run.tally, total: self.standing.tally })
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.source.finish().iter().for_each(|notice| (self.observer)(Event::Notice(notice)));
     }
 
     fn progress(&mut self) -> Progress {
@@ -203,6 +207,9 @@ impl<S: Source> Leader<S> {
             Phase::Ended => EventTime::MAX,
             // The name may be a mistake, which must not reach the output.
             Phase::Reading if self.missing_name().is_some() => self.standing.watermark,
+            Phase::Waiting(_) if !progress.live && self.missing_name().is_some() => {
+                self.standing.watermark
+            }
             _ => self.standing.watermark.max(progress.watermark),
         }
     }

@@ -233,11 +233,16 @@ impl<S: Source> Job<S> {
         control.guard(|| committer.serve(&{ finished }));
         drop(guards);
 
-        let outcome = control.take_failure().map(Err).or(outcome.lock().take());
+        let (outcome, leader) = outcome.lock().take().unzip();
+        let outcome = control.take_failure().map(Err).or(outcome);
         let outcome =
             outcome.unwrap_or(Err(JobError::Failed("the job had already failed".to_owned())));
         match &outcome {
-            Ok(outcome) => committer.finish(outcome.end != End::Interrupted)?,
+            Ok(outcome) => {
+                // The source is let go of first: the output may wait long for its readers.
+                leader.into_iter().for_each(|mut leader: Leader<S>| leader.finish());
+                committer.finish(outcome.end != End::Interrupted)?;
+            }
             Err(JobError::Final(_)) => committer.finish(true)?,
             Err(JobError::MissingName(_) | JobError::Ambiguous(_)) => committer.abandon(false)?,
             Err(JobError::AllSetAside(_)) => committer.abandon(true)?,

@@ -27,6 +27,7 @@ pub(super) struct Binder {
     /// Names that stand for outputs.
     pub(super) outputs: Vec<(String, Expr)>,
     pub(super) times: TimeReader,
+    pub(super) functions: Vec<String>,
     pub(super) depth: usize,
 }
 

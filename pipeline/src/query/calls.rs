@@ -27,6 +27,18 @@ impl Binder {
         };
         let (name, span) = (call.name.to_string().to_lowercase(), call.name.span());
         let args = arguments(call)?;
+        if self.functions.iter().any(|known| known.eq_ignore_ascii_case(&name)) {
+            let args = args
+                .into_iter()
+                .collect::<Option<Vec<_>>>()
+                .filter(|args| !args.is_empty() && call.filter.is_none());
+            let args = args
+                .ok_or_else(|| QueryError::new(span, format!("{name} takes one or more values")))?;
+            return Ok(Expr::Call(
+                Op::External(name),
+                args.into_iter().map(|arg| self.bind(arg)).collect::<Result<_, _>>()?,
+            ));
+        }
         let aggregate = match name.as_str() {
             "count" => Some(Aggregate::Count),
             "sum" => Some(Aggregate::Sum),
@@ -76,7 +88,7 @@ impl Binder {
                 Err(QueryError::new(expr.span(), format!("{name} does not take these arguments")))
             }
             _ => Err(QueryError::unsupported(span, format!("the function {name}"))
-                .help(format!("there are {}", NAMES.join(", ")))),
+                .help(format!("there are {}; --place adds your own", NAMES.join(", ")))),
         }
     }
 
@@ -170,7 +182,7 @@ impl Binder {
 }
 
 /// The arguments of a plain call, with `None` for `*`.
-fn arguments(call: &ast::Function) -> Result<Vec<Option<&ast::Expr>>, QueryError> {
+pub(super) fn arguments(call: &ast::Function) -> Result<Vec<Option<&ast::Expr>>, QueryError> {
     let refuse = |what: &str| Err(QueryError::unsupported(call.span(), what));
     let ast::FunctionArguments::List(list) = &call.args else {
         return refuse(&format!("`{call}`"));

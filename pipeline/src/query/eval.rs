@@ -10,7 +10,8 @@ use tidemill_core::{Batch, Number, Value};
 
 use super::expr::{Arithmetic, Comparison, Expr, Function, Op};
 use super::render::Plain;
-use super::scalar;
+use super::{Functions, scalar};
+use crate::JobError;
 use crate::format::number::short_decimal;
 use crate::format::{Chunk, Field, quoted};
 use crate::time::{TimeError, TimeReader, Tumble, epoch};
@@ -22,6 +23,9 @@ pub(super) struct Tools {
     pub(super) plain: Plain,
     /// Whether the user has said which cells are null.
     pub(super) nulls_known: bool,
+    pub(super) functions: Functions,
+    /// Why one of those has failed. Its results are then null, and must not be used.
+    pub(super) failure: Option<JobError>,
 }
 
 /// Evaluates expressions over one batch, each at most once.
@@ -66,7 +70,7 @@ impl<'a> Evaluator<'a> {
     /// `subject` is the first argument, for messages.
     fn call(&mut self, op: &Op, subject: &Expr, inputs: &[Arc<Column>]) -> Arc<Column> {
         let (input, rows) = (&inputs[0], self.batch.rows());
-        let Tools { times, windows, plain, nulls_known } = &mut *self.tools;
+        let Tools { times, windows, plain, nulls_known, functions, failure } = &mut *self.tools;
         let mut fault =
             |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
                 let message = format!("{subject}: {} {why}", quoted(&plain.text(value)));
@@ -271,6 +275,10 @@ impl<'a> Evaluator<'a> {
                     out.store(Scalar::Number(result))
                 }
                 _ => fault(out, Fault::Invalid, value, &"is out of range"),
+            }),
+            Op::External(name) => functions.call(name, inputs).unwrap_or_else(|error| {
+                failure.get_or_insert(error);
+                Column::repeat(Scalar::Null, rows)
             }),
             Op::Aggregate(_) => unreachable!("the compiler turns aggregates into columns"),
         })

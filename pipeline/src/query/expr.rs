@@ -6,13 +6,14 @@ use std::fmt;
 use regex::bytes::Regex;
 use tidemill_core::Value;
 
+use super::Input;
 use crate::format::Field;
 use crate::time::{self, TimeZone, WindowSize};
 
 /// All that decides a query's results. Two queries mean the same if their programs are equal.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Program {
-    pub(super) source: String,
+    pub(super) source: Input,
     /// What is decoded. [`Expr::Input`] numbers these, then the record's text, then its time.
     pub(super) fields: Vec<Field>,
     pub(super) window: Option<(Expr, WindowSize)>,
@@ -92,6 +93,8 @@ pub(super) enum Op {
     /// Turns a fault into null.
     Try,
     Function(Function),
+    /// One of the caller's own functions.
+    External(String),
     /// Replaced by a column before anything is evaluated.
     Aggregate(Aggregate),
 }
@@ -197,6 +200,7 @@ impl Expr {
             Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
         };
         match op {
+            Op::External(_) => Kind::Any,
             Op::Numerals | Op::Ranked | Op::Unranked | Op::Unambiguous | Op::Filename => Kind::Any,
             Op::Try | Op::Aggregate(Aggregate::Min | Aggregate::Max) => args[0].kind(),
             Op::Case => common(&mut args.iter().skip(1).step_by(2).chain(args.last())),
@@ -278,6 +282,7 @@ impl fmt::Display for Expr {
             Op::Shift(micros) => format!("({} + {micros} µs)", args[0]),
             Op::Function(Function::Round(digits)) => format!("round({}, {digits})", args[0]),
             Op::Function(Function::Exact(scale, ..)) => format!("exact({}, {scale})", args[0]),
+            Op::External(function) => call(function.clone()),
             Op::Function(function) => call(name(function)),
             Op::Aggregate(aggregate) => call(name(aggregate)),
             other => call(name(other)),

@@ -48,6 +48,8 @@ impl QueryLogic {
             windows: program.window.as_ref().and_then(|(_, size)| Tumble::new(*size, zone.clone())),
             plain: Plain::new(zone.clone()),
             nulls_known: !options.read.nulls.is_empty(),
+            functions: query.functions.clone(),
+            failure: None,
         };
         let desk = Arc::new(Mutex::new(Desk {
             program: program.clone(),
@@ -104,6 +106,7 @@ impl Fold<Chunk> for QueryLogic {
         let mut desk = self.desk.lock();
         lend(&mut desk);
         notes.set_aside_records(&chunk, std::mem::take(&mut desk.set_aside));
+        desk.tools.failure.take().map_or(Ok(()), Err)?;
         ran.map(drop).map_err(|error| JobError::Failed(error.to_string()))
     }
 
@@ -168,6 +171,7 @@ impl Aggregation for QueryLogic {
         let having = grouping.having.as_ref().map(|test| evaluator.eval(test));
         let outputs: Vec<_> =
             self.program.outputs.iter().map(|(_, expr)| evaluator.eval(expr)).collect();
+        tools.failure.take().map_or(Ok(()), Err)?;
         let kept = |row: usize| {
             having
                 .as_ref()

@@ -7,6 +7,7 @@ mod calls;
 mod error;
 mod eval;
 mod expr;
+mod functions;
 mod grouping;
 mod interval;
 mod key;
@@ -15,6 +16,7 @@ mod render;
 mod saws;
 mod scalar;
 mod select;
+mod source;
 mod steps;
 
 use std::sync::Arc;
@@ -22,15 +24,17 @@ use std::thread;
 use std::time::Duration;
 
 pub use error::QueryError;
+pub use functions::Functions;
 pub use logic::QueryLogic;
 pub use render::{Format, printable};
 pub use saws::Saws;
 use serde::{Deserialize, Serialize};
+pub use source::Input;
 use sqlparser::tokenizer::Span;
 use tidemill_core::value::{Column, Scalar};
 use tidemill_core::{Graph, Plan};
 
-use self::expr::Program;
+use self::expr::{Expr, Label, Program};
 use self::render::Renderer;
 use crate::format::{Field, ReadOptions};
 use crate::job::{Meaning, MissingName};
@@ -54,11 +58,14 @@ pub struct QueryOptions {
     pub timezone: Option<String>,
     /// How results are written.
     pub format: Format,
+    /// The names of the caller's own functions, which [`Query::with_functions`] defines.
+    pub functions: Vec<String>,
 }
 
 /// A compiled query.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Query {
+    functions: Functions,
     sql: String,
     options: QueryOptions,
     zone: TimeZone,
@@ -93,14 +100,21 @@ impl Query {
         let compiled = thread::scope(|scope| {
             let compiler = thread::Builder::new()
                 .stack_size(COMPILER_STACK_BYTES)
-                .spawn_scoped(scope, || select::compile(sql, times));
+                .spawn_scoped(scope, || select::compile(sql, times, &options.functions));
             compiler
                 .map_err(|error| wrong(error.to_string()))?
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let (program, spans) = compiled.map_err(|error| error.within(sql))?;
-        Ok(Query { sql: sql.to_owned(), options, zone, program: Arc::new(program), spans })
+        Ok(Query {
+            functions: Functions::default(),
+            sql: sql.to_owned(),
+            options,
+            zone,
+            program: Arc::new(program),
+            spans,
+        })
     }
 
     /// The query that a state's [`meaning`](crate::commit::Recovered::meaning) records, if any.
@@ -114,9 +128,43 @@ impl Query {
         &self.sql
     }
 
-    /// The path or glob that it reads.
-    pub fn pattern(&self) -> &str {
+    /// Defines the functions that its options have named.
+    pub fn with_functions(self, functions: Functions) -> Query {
+        Query { functions, ..self }
+    }
+
+    /// What it reads.
+    pub fn input(&self) -> &Input {
         &self.program.source
+    }
+
+    /// The path or glob that it reads. It is empty if it reads topics.
+    pub fn pattern(&self) -> &str {
+        if let Input::Files(pattern) = self.input() { pattern } else { "" }
+    }
+
+    /// The column that is its time, if that is a plain column.
+    pub fn time_column(&self) -> Option<&str> {
+        match self.program.window.as_ref()?.0.subject() {
+            Expr::Input(_, Label(name)) => Some(name),
+            _ => None,
+        }
+    }
+
+    #[cfg(feature = "catalog")]
+    pub(crate) fn published_windows(&self) -> Option<crate::topic::Windows> {
+        let (_, size) = self.program.window.as_ref().filter(|_| self.is_grouped())?;
+        let columns = |bound: expr::Op| {
+            let outputs = self
+                .program
+                .outputs
+                .iter()
+                .filter(|(_, it)| *it == Expr::call(bound.clone(), [Expr::Time]));
+            outputs.map(|(name, _)| name.clone()).collect()
+        };
+        let (starts, ends) = (columns(expr::Op::WindowStart), columns(expr::Op::WindowEnd));
+        let timezone = self.options.timezone.clone().unwrap_or("UTC".to_owned());
+        Some(crate::topic::Windows { starts, ends, size: *size, timezone })
     }
 
     /// The zone in which it shows times.
@@ -150,7 +198,7 @@ impl Query {
         Plan::new(&graph).expect("a chain of distinct nodes has a plan")
     }
 
-    /// Its source.
+    /// Its source, if it reads files.
     pub fn source(&self, timing: Timing) -> FileSource {
         let fields =
             self.program.fields.iter().filter(|field| !is_filename(field)).cloned().collect();
@@ -209,7 +257,10 @@ impl Meaning for Query {
     }
 
     fn matches(&self, recorded: &str) -> bool {
-        Query::recorded(recorded)
-            .is_some_and(|old| old.program == self.program && old.options == self.options)
+        Query::recorded(recorded).is_some_and(|Query { program, options, .. }| {
+            program == self.program
+                && QueryOptions { functions: self.options.functions.clone(), ..options }
+                    == self.options
+        })
     }
 }

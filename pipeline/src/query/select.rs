@@ -8,7 +8,7 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 use super::bind::{Binder, constant_text};
 use super::expr::{Expr, Kind, Program};
 use super::grouping::Grouper;
-use super::{QueryError, interval};
+use super::{Input, QueryError, interval, source};
 use crate::time::{TimeReader, TimeZone, Tumble, WindowSize};
 
 const QUERY_BYTES_MAX: usize = 256 << 10;
@@ -16,7 +16,11 @@ const QUERY_BYTES_MAX: usize = 256 << 10;
 const OPERATORS_MAX: usize = 2000;
 
 /// The program, and where each of its fields is first named.
-pub(super) fn compile(sql: &str, times: TimeReader) -> Result<(Program, Vec<Span>), QueryError> {
+pub(super) fn compile(
+    sql: &str,
+    times: TimeReader,
+    functions: &[String],
+) -> Result<(Program, Vec<Span>), QueryError> {
     let (query, tokens) = parse(sql)?;
     let select = plain_select(&query, &tokens)?;
     let mut binder = Binder {
@@ -25,6 +29,7 @@ pub(super) fn compile(sql: &str, times: TimeReader) -> Result<(Program, Vec<Span
         alias: None,
         outputs: Vec::new(),
         times,
+        functions: functions.to_vec(),
         depth: 0,
     };
     let (source, window) = from(select, &mut binder, &tokens)?;
@@ -212,7 +217,7 @@ fn from(
     select: &ast::Select,
     binder: &mut Binder,
     tokens: &[TokenWithSpan],
-) -> Result<(String, Window), QueryError> {
+) -> Result<(Input, Window), QueryError> {
     let help = "write FROM 'logs/*.jsonl', or FROM tumble('logs/*.jsonl', ts, INTERVAL '1 minute')";
     let relation = select.from.first().map(|table| &table.relation);
     // A quoted path has no span of its own.
@@ -246,26 +251,27 @@ fn from(
     let Some(args) = args else {
         binder.alias = alias.as_ref().map(|alias| alias.name.value.clone());
         return if name.quote_style == Some('\'') {
-            Ok((name.value.clone(), None))
+            Ok((Input::Files(name.value.clone()), None))
         } else {
             Err(wrong())
         };
     };
-    if !name.value.eq_ignore_ascii_case("tumble") {
-        return Err(QueryError::unsupported(name.span, format!("{}(…)", name.value)).help(help));
-    }
     let exprs = args.args.iter().map(|arg| match arg {
         ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),
         _ => None,
     });
+    if name.value.eq_ignore_ascii_case("topic") {
+        binder.alias = alias.as_ref().map(|alias| alias.name.value.clone());
+        return Ok((source::topics(&Vec::from_iter(exprs), name.span)?, None));
+    } else if !name.value.eq_ignore_ascii_case("tumble") {
+        return Err(QueryError::unsupported(name.span, format!("{}(…)", name.value)).help(help));
+    }
     let [Some(source), Some(time), Some(size)] = exprs.collect::<Vec<_>>()[..] else {
         return Err(
             QueryError::new(name.span, "tumble takes a source, a time and a size").help(help)
         );
     };
-    let path = constant_text(source).ok_or_else(|| {
-        QueryError::new(source.span(), "the source must be a quoted path or glob")
-    })?;
+    let input = source::within_window(source)?;
     if constant_text(time).is_some() {
         return Err(QueryError::new(time.span(), "this is text, not a column")
             .help("write a name bare or in double quotes"));
@@ -278,5 +284,5 @@ fn from(
         ));
     }
     (binder.windowed, binder.alias) = (true, alias.as_ref().map(|alias| alias.name.value.clone()));
-    Ok((path.to_owned(), Some(window)))
+    Ok((input, Some(window)))
 }

@@ -13,12 +13,18 @@ use serde::{Deserialize, Serialize};
 pub use table::TableSink;
 
 use crate::JobError;
+use crate::time::EventTime;
 
 /// How much of an output's end is kept, to recognise it.
 const TAIL_BYTES: usize = 64;
 
 /// A destination for committed bytes.
 pub trait Sink: Send + 'static {
+    /// Whether its lines of results are to have [`Mark`]s among them.
+    fn wants_marks(&self) -> bool {
+        false
+    }
+
     /// Checks that the destination holds what was `written`, and at most `pending` bytes more.
     /// False if it was moved away or emptied, so that the output starts again at offset 0.
     fn continues(&mut self, _written: &Written, _pending: u64) -> Result<bool, JobError> {
@@ -40,6 +46,38 @@ pub trait Sink: Send + 'static {
     /// Ends a run that succeeded.
     fn finish(&mut self) -> Result<(), JobError> {
         self.sync()
+    }
+}
+
+/// A line that says where the results around it stand in event time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// The lines that follow are of the window with this end.
+    Window(EventTime),
+    /// All windows that end at or before this have been written. `MAX` is the end of the job.
+    Closed(EventTime),
+}
+
+impl Mark {
+    /// The mark that `line` is, without its line feed.
+    #[inline]
+    pub fn read(line: &[u8]) -> Option<Mark> {
+        let time = |digits| str::from_utf8(digits).ok()?.parse().ok();
+        match line {
+            [0, b'w', end @ ..] => time(end).map(Mark::Window),
+            [0, b'c', closed @ ..] => time(closed).map(Mark::Closed),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn write(self, out: &mut Vec<u8>) {
+        out.extend(
+            match self {
+                Mark::Window(end) => format!("\0w{end}\n"),
+                Mark::Closed(closed) => format!("\0c{closed}\n"),
+            }
+            .bytes(),
+        );
     }
 }
 

@@ -5,6 +5,8 @@
 
 mod files;
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use files::{FileFeed, FileSource, FileState, Mode, Timing};
@@ -52,6 +54,11 @@ pub trait Source: Send + 'static {
 
     /// What the next commit must record.
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError>;
+
+    /// Ends a run that has succeeded, after its last commit. It gives what the user should be told.
+    fn finish(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// One worker's access to what a [`Source`] has admitted. Each chunk goes to one worker.
@@ -81,6 +88,25 @@ pub struct Checkpoint {
     pub frontier: Vec<Position>,
     /// The new state of each partition that changed, or `None` to forget it.
     pub changes: Vec<(u64, Option<Vec<u8>>)>,
+    /// Is called once the tick can never be read again. A later one's call may stand for it.
+    pub on_commit: Option<OnCommit>,
+}
+
+/// See [`Checkpoint::on_commit`].
+#[derive(Clone)]
+pub struct OnCommit(pub(crate) Arc<dyn Fn() -> Result<(), JobError> + Send + Sync>);
+
+impl OnCommit {
+    /// Has `call` made, on the committing thread. Its error stops the job.
+    pub fn new(call: impl Fn() -> Result<(), JobError> + Send + Sync + 'static) -> OnCommit {
+        OnCommit(Arc::new(call))
+    }
+}
+
+impl fmt::Debug for OnCommit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnCommit")
+    }
 }
 
 /// Where a source stands.

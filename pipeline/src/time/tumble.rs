@@ -11,7 +11,7 @@ use super::{DAY, EventTime, from_timestamp, timestamp};
 const DAYS_TO_MONDAY: i64 = 10_959;
 
 /// How long a window is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum WindowSize {
     /// A length of time. Whole days are calendar days.
     Micros(i64),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Aggregation, Groups};
 use crate::JobError;
+use crate::sink::Mark;
 
 /// Lines of output, ordered by window end and then by key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,14 +85,21 @@ impl Lines {
     }
 
     /// Appends the text of all `runs`, in order.
-    pub(crate) fn merge(runs: &[Lines], out: &mut Vec<u8>) {
+    pub(crate) fn merge(runs: &[Lines], with_marks: bool, out: &mut Vec<u8>) {
+        let mut window = None;
         out.reserve(runs.iter().map(|run| run.text.len()).sum());
         let head = |run: usize, line: usize| {
             Some(Reverse((runs[run].key(runs[run].lines.get(line)?.0), run, line)))
         };
         let mut heads: BinaryHeap<_> = (0..runs.len()).filter_map(|run| head(run, 0)).collect();
         while let Some(mut least) = heads.peek_mut() {
-            let Reverse((_, run, line)) = *least;
+            let Reverse((key, run, line)) = *least;
+            if with_marks
+                && let Some(&end) = key.first_chunk()
+                && window.replace(end) != Some(end)
+            {
+                Mark::Window(i64::from_be_bytes(end) ^ i64::MIN).write(out);
+            }
             let Lines { text, lines, .. } = &runs[run];
             let start = line.checked_sub(1).map_or(0, |previous| lines[previous].1);
             out.extend_from_slice(&text[start..lines[line].1]);

@@ -98,6 +98,11 @@ fn is_local(host: &Host) -> bool {
 }
 
 impl PostgresConfig {
+    /// The journal's name.
+    pub fn journal(&self) -> &str {
+        &self.name
+    }
+
     /// The same place, with another journal.
     pub fn with_journal(&self, name: &str) -> PostgresConfig {
         PostgresConfig { name: name.to_owned(), ..self.clone() }

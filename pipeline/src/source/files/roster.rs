@@ -63,7 +63,11 @@ impl Roster {
             _ => Ok((id, self.files.get(&id).map(postcard::to_stdvec).transpose()?)),
         };
         let changes = std::mem::take(&mut self.changed).into_iter().map(saved);
-        Ok(Checkpoint { frontier, changes: changes.collect::<Result<_, JobError>>()? })
+        Ok(Checkpoint {
+            frontier,
+            changes: changes.collect::<Result<_, JobError>>()?,
+            on_commit: None,
+        })
     }
 
     pub(super) fn insert(&mut self, mut tracked: Tracked) {

@@ -40,7 +40,7 @@ impl Default for Timing {
 }
 
 impl Timing {
-    pub(super) fn lag(&self) -> Duration {
+    pub(crate) fn lag(&self) -> Duration {
         self.lateness.max(self.disorder.unwrap_or_default())
     }
 
