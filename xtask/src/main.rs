@@ -34,6 +34,9 @@ enum Task {
     /// The other process of the benchmark `dispatch`
     #[command(hide = true)]
     Host { key: PathBuf },
+    /// The other process of the benchmarks of topics and services
+    #[command(hide = true)]
+    FarEnd { work: bench::catalog::Work, key: PathBuf, address: String },
     /// The other process of the benchmark `relay`
     #[command(hide = true)]
     Reader { key: PathBuf, address: String },
@@ -45,6 +48,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench { names, json } => bench::run(&names, json),
         Task::Agree { folder } => agree::run(&folder),
         Task::Reader { key, address } => bench::relay::read(&key, &address),
+        Task::FarEnd { work, key, address } => bench::catalog::far_end(work, &key, &address),
         Task::Host { key } => bench::plans::host(&key),
     }
 }

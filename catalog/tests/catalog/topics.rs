@@ -1,11 +1,15 @@
 //! Topics in memory.
 
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
 use columnar::{Borrow, Columnar, Index};
 use serde::{Deserialize, Serialize};
-use tidemill_catalog::{Columns, Event, Json, Kind, PublicationError, Start, SubscriptionError};
+use tidemill_catalog::{
+    Columns, Coordinator, Event, Json, Kind, PublicationError, Start, SubscriptionError,
+};
 
 use crate::{Cluster, LONG, options, send, through, wait_until};
 
@@ -183,4 +187,32 @@ fn a_suspended_topic_is_waited_for() {
         publisher.finish(LONG).unwrap();
         assert_eq!(reader.join().unwrap(), Ok(vec![0, 1]));
     });
+}
+
+#[test]
+fn a_large_row_over_a_slow_link_is_no_silence() {
+    let (cluster, proxy) = (Cluster::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (mut near, mut far) = (cluster.0.job("reader"), cluster.0.job("publisher"));
+    let behind = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    (far.listen, far.advertise) =
+        (Some(behind.to_string()), Some(proxy.local_addr().unwrap().to_string()));
+    near.config.silence_max = Duration::from_millis(1500);
+    let mut publisher =
+        Coordinator::connect(far).unwrap().publisher::<u64, String>("t", options(|_| {})).unwrap();
+    // It takes one connection, and passes on 4 MB a second.
+    thread::spawn(move || {
+        let (mut reader, mut writer) = (proxy.accept()?.0, TcpStream::connect(behind)?);
+        let (mut from, mut to) = (reader.try_clone()?, writer.try_clone()?);
+        thread::spawn(move || std::io::copy(&mut from, &mut to));
+        while std::io::copy(&mut (&mut writer).take(20_000), &mut reader)? > 0 {
+            thread::sleep(Duration::from_millis(5));
+        }
+        std::io::Result::Ok(())
+    });
+    let mut subscription =
+        Coordinator::connect(near).unwrap().subscribe::<u64, String>("t", false).unwrap();
+    publisher.send(&0, &"x".repeat(10_000_000)).and_then(|()| publisher.flush()).unwrap();
+    assert!(
+        matches!(subscription.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.rows().unwrap()[0].len() == 10_000_000)
+    );
 }

@@ -271,3 +271,38 @@ fn a_placed_function_that_is_away_costs_no_rows() {
         .run("SELECT nothing(t) FROM 'in.jsonl'", "--place nothing=far")
         .ends(1, "the function nothing");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_hundred_subscribers_share_one_copy() {
+    let sandbox = Sandbox::new();
+    let _coordinator = sandbox.coordinator();
+    let mut publisher = piped(&mut sandbox.tidemill(&["pub", "t", "--readers", "100"]));
+    let watch = |_| {
+        Running(
+            sandbox
+                .tidemill(&["sub", "t"])
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let (watchers, stalled) =
+        (Vec::from_iter((0..99).map(watch)), piped(&mut sandbox.tidemill(&["sub", "t"])));
+    let (mut input, line) =
+        (publisher.0.stdin.take().unwrap(), format!("\"{}\"\n", "x".repeat(9997)));
+    (0..1400).for_each(|_| input.write_all(line.as_bytes()).unwrap());
+    let (status, expected) = (format!("/proc/{}/status", publisher.0.id()), line.repeat(4000));
+    let stalled = std::thread::spawn(|| printed(stalled));
+    (1400..4000).for_each(|_| input.write_all(line.as_bytes()).unwrap());
+    let status = std::fs::read_to_string(status).unwrap();
+    let peak_kib: u64 =
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    drop(input);
+    assert!(
+        stalled.join().unwrap() == (Some(0), expected) && peak_kib < 64 << 10,
+        "{peak_kib} KiB"
+    );
+    assert!(watchers.into_iter().chain([publisher]).all(|running| running.status() == Some(0)));
+}

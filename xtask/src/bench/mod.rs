@@ -1,6 +1,7 @@
 //! Benchmarks. Each side runs in turn, the results are checked to be equal, and the medians are
 //! compared. A peer that cannot be installed is reported as missing.
 
+pub(crate) mod catalog;
 mod follow;
 pub(crate) mod plans;
 mod queries;
@@ -56,6 +57,16 @@ pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
     all.push(("relay-durable", Box::new(|| relay::rate(true, 1))));
     all.push(("relay-durable-batched", Box::new(|| relay::rate(true, 1000))));
     all.push(("relay-latency", Box::new(relay::latency)));
+    for (name, work, peer) in [
+        ("topic-columns", catalog::Work::Columns, "capture"),
+        ("topic-rows", catalog::Work::Rows, "ZeroMQ"),
+        ("topic-rows-batched", catalog::Work::Rows, "capture"),
+        ("topic-large", catalog::Work::Large, "capture"),
+        ("service-latency", catalog::Work::Latency, "tarpc"),
+        ("service-rate", catalog::Work::Rate, "ZeroMQ"),
+    ] {
+        all.push((name, Box::new(move || catalog::measure(work, peer))));
+    }
     let known: Vec<&str> = all.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));

@@ -1,5 +1,6 @@
 //! Demos. Each runs real processes, says what it does, and checks its own result.
 
+mod catalog;
 mod crash;
 mod live;
 mod plan;
@@ -20,6 +21,10 @@ pub(crate) enum Demo {
     Plan,
     /// Each end of a relay is killed in turn, and nothing is lost or handled twice
     Relay,
+    /// One dataflow publishes, a differential one counts, and `tidemill sub` watches
+    Topics,
+    /// A program serves a method and a query's function, by name
+    Services,
 }
 
 impl Demo {
@@ -30,6 +35,8 @@ impl Demo {
             Demo::Live => live::run(),
             Demo::Plan => plan::run(),
             Demo::Relay => relay::run(),
+            Demo::Topics => catalog::topics(),
+            Demo::Services => catalog::services(),
         }
     }
 }
