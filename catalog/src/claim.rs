@@ -74,6 +74,10 @@ impl Claim {
         self.heard.lock().offer.clone()
     }
 
+    pub(crate) fn offer_other_than(&self, route: u64) -> Option<Arc<Offer>> {
+        self.heard.lock().offer.as_ref().filter(|offer| offer.route != route).cloned()
+    }
+
     pub(crate) async fn first(&self) -> Result<Notice, CoordinatorError> {
         self.until(|heard| heard.first.clone()).await
     }

@@ -74,6 +74,11 @@ pub enum PublicationError {
     /// A row, or the time of one, cannot be sent.
     #[error("{0}")]
     Refused(String),
+    /// A durable topic was suspended with data at this time, which its frontier had not passed.
+    #[error(
+        "the data at {0} is not published, because that time was not complete: advance past it first, or send it again"
+    )]
+    Incomplete(String),
     /// These subscribers did not take all of the topic in time.
     #[error("the topic ended before {} had all of it", .0.join(", "))]
     Undrained(Vec<String>),

@@ -16,6 +16,34 @@ pub(crate) fn encode(prefix: &[u8], body: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(body, prefix.to_vec()).expect("the protocol's types have known lengths")
 }
 
+/// Postcard's own writers make a call for each byte.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+#[inline(always)]
+pub(crate) fn append(body: &impl Serialize, out: &mut Vec<u8>) -> postcard::Result<()> {
+    postcard::serialize_with_flavor(body, Appender(out))
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(body, _)| body)
 }

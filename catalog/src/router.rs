@@ -1,8 +1,8 @@
 //! A job's one port. Each request begins with the number of the route that it is for.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use tidemill_transport_tcp::{Responder, Service};
 

@@ -45,6 +45,24 @@ impl Inbox {
         self.session.start_over();
     }
 
+    /// False from the loss of a link until the outbox next answers.
+    pub fn is_reachable(&self) -> bool {
+        self.session.is_reachable()
+    }
+
+    /// Tries once to show the outbox that this reader is there, which holds until its link is lost.
+    pub async fn attend_async(&mut self) -> Result<(), GetError> {
+        poll_fn(|context| {
+            self.exchange(context)?;
+            if self.session.has_ticket() || !self.is_reachable() {
+                Poll::Ready(Ok(()))
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
     /// Ends its open requests, so that the outbox sees it as gone until it is next waited on.
     pub fn hang_up(&mut self) {
         self.session.start_over();

@@ -1,12 +1,13 @@
 //! A call, as its caller sees it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tidemill_core::wait::{Cancel, Spin, block_on};
 
@@ -29,6 +30,7 @@ pub enum Answer {
 pub struct Call {
     link: Arc<Link<Calls>>,
     number: u64,
+    has_ended: bool,
 }
 
 /// The client's end of a link.
@@ -140,7 +142,7 @@ impl Call {
         let (number, alone) = (state.last_number, state.open.is_empty());
         state.open.insert(number, Mailbox::default());
         drop(state);
-        let call = Call { link, number };
+        let call = Call { link, number, has_ended: false };
         call.link
             .send(Outgoing::new(number, Kind::Request, request), urgent || alone)
             .map(|()| call)
@@ -148,6 +150,14 @@ impl Call {
 
     /// The next note, or the reply.
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Answer, LinkError>> {
+        let answer = self.take(Some(context.waker()));
+        if answer.is_pending() {
+            self.link.give_back();
+        }
+        answer
+    }
+
+    fn take(&mut self, waker: Option<&Waker>) -> Poll<Result<Answer, LinkError>> {
         let State { open, note_bytes, .. } = &mut *self.link.endpoint.state.lock();
         let Some(mailbox) = open.get_mut(&self.number) else {
             return Poll::Ready(Err(LinkError::Closed));
@@ -157,10 +167,11 @@ impl Call {
             return Poll::Ready(Ok(Answer::Note(note)));
         }
         let Some(end) = mailbox.end.take() else {
-            mailbox.waker = Some(context.waker().clone());
+            mailbox.waker = waker.cloned();
             return Poll::Pending;
         };
         open.remove(&self.number);
+        self.has_ended = true;
         Poll::Ready(end.map(Answer::Reply))
     }
 
@@ -170,22 +181,22 @@ impl Call {
         deadline: Instant,
         cancel: Option<&Cancel>,
     ) -> Result<Answer, LinkError> {
-        let link = self.link.clone();
-        let mut look = || self.poll_next(&mut Context::from_waker(Waker::noop()));
-        let mut answer = look();
-        if answer.is_pending() && link.endpoint.spin.is_due() {
+        let mut answer = self.take(None);
+        if answer.is_pending() && self.link.endpoint.spin.is_due() {
+            let link = self.link.clone();
             link.spinning(|read| {
-                link.endpoint.spin.until(|| {
+                let has_come = link.endpoint.spin.until(|| {
                     read();
-                    answer = look();
+                    answer = self.take(None);
                     answer.is_ready()
-                })
+                });
+                has_come && link.endpoint.state.lock().open.values().all(|it| it.waker.is_none())
             });
         }
         if let Poll::Ready(answer) = answer {
             return answer;
         }
-        link.flush();
+        self.link.flush();
         let next = poll_fn(|context| match cancel.map(|cancel| cancel.poll_cancelled(context)) {
             Some(Poll::Ready(())) => Poll::Ready(Err(LinkError::Cancelled)),
             _ => self.poll_next(context),
@@ -222,6 +233,9 @@ impl Future for Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        if self.has_ended {
+            return;
+        }
         let mut state = self.link.endpoint.state.lock();
         let Some(mailbox) = state.open.remove(&self.number) else { return };
         state.note_bytes -=

@@ -48,7 +48,7 @@ impl Client {
         deadline: Instant,
         cancel: Option<&Cancel>,
     ) -> Result<Call, LinkError> {
-        if let Some(link) = self.open_link().filter(|link| link.is_established()) {
+        if let Some(link) = self.established_link() {
             return Call::start(link, request, false);
         }
         let cancel = cancel.map(Cancel::child).unwrap_or_default();
@@ -56,9 +56,14 @@ impl Client {
         block_on(call, None).flatten().unwrap_or(Err(LinkError::Cancelled))
     }
 
+    /// As [`call`](Self::call), but only over a link that is open already.
+    pub fn try_call(&self, request: Vec<u8>) -> Result<Call, LinkError> {
+        Call::start(self.established_link().ok_or(LinkError::Closed)?, request, false)
+    }
+
     /// The async form of [`call`](Self::call).
     pub async fn call_async(&self, request: Vec<u8>, deadline: Instant) -> Result<Call, LinkError> {
-        if let Some(link) = self.open_link().filter(|link| link.is_established()) {
+        if let Some(link) = self.established_link() {
             return Call::start(link, request, false);
         }
         let deadline = deadline.min(Instant::now() + self.config.connect_max);
@@ -91,6 +96,10 @@ impl Client {
     /// The address of this end, once it has connected.
     pub async fn local_address(&self) -> Result<SocketAddr, LinkError> {
         self.link().await?.local_address()
+    }
+
+    fn established_link(&self) -> Option<Arc<Link<Calls>>> {
+        self.link.lock().clone().filter(|link| link.is_established())
     }
 
     fn open_link(&self) -> Option<Arc<Link<Calls>>> {

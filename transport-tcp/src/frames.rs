@@ -4,9 +4,10 @@
 //! frames of the message follow, and that many bytes. Numbers are little-endian. One call's
 //! messages keep their order; those of different calls take turns, frame by frame.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use crate::LinkError;
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use mio::{Interest, Token};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tidemill_core::wait::{sleep_until, spawn_inline};
 
 use crate::frames::{Inbound, Kind, Message, Outbound, Outgoing};
 use crate::handshake::{Handshake, Role};
@@ -17,9 +18,12 @@ use crate::socket::Socket;
 use crate::{Config, LinkError, key, tls};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
+const LOAN: Duration = Duration::from_millis(1);
 const READ_BYTES: usize = 256 << 10;
 /// How many reads or writes one link gets before the others have their turn.
 const BURST_MAX: usize = 16;
+/// So many messages share a write at most. The other end works on them while more are made.
+const SHARING_MAX: usize = 32;
 
 /// What a link is for. No call may block.
 pub(crate) trait Endpoint: Send + Sync + Sized + 'static {
@@ -58,8 +62,16 @@ struct Io {
     closed: Option<LinkError>,
     spoke: Instant,
     unflushed: bool,
+    /// Messages queued since the last write.
+    sharing: usize,
     /// Threads that are reading for themselves, so that the reactor need not wake.
     spinners: usize,
+    /// The last of them has its answer, and is likely to be back. Until then, or until a timer ends
+    /// this, the reactor leaves the socket alone: telling it each time would take most of a call.
+    is_lent: bool,
+    has_timer: bool,
+    /// Whether a job will write what is queued.
+    is_flush_deferred: bool,
     registered: Option<Interest>,
 }
 
@@ -85,7 +97,11 @@ impl<E: Endpoint> Link<E> {
             closed: None,
             spoke: now,
             unflushed: true,
+            sharing: 0,
             spinners: 0,
+            is_lent: false,
+            has_timer: false,
+            is_flush_deferred: false,
             registered: None,
         });
         let reading = Mutex::new(Reading {
@@ -117,7 +133,8 @@ impl<E: Endpoint> Link<E> {
     }
 
     pub(crate) fn is_established(&self) -> bool {
-        self.io.lock().established
+        let io = self.io.lock();
+        io.established && io.closed.is_none()
     }
 
     /// Queues `message`. Unless it is `urgent`, it may wait a moment to share a write with others.
@@ -155,9 +172,9 @@ impl<E: Endpoint> Link<E> {
             queued = self.has_room(io, &message);
             if queued {
                 io.outbound.push(message);
-                io.unflushed = true;
+                (io.unflushed, io.sharing) = (true, io.sharing + 1);
             }
-            if urgent { io.flush() } else { Ok(()) }
+            if urgent || io.sharing >= SHARING_MAX { io.flush() } else { Ok(()) }
         });
         if queued { Ok(()) } else { sent.and(Err(LinkError::Busy)) }
     }
@@ -166,20 +183,47 @@ impl<E: Endpoint> Link<E> {
         let _ = self.with_io(Io::flush);
     }
 
-    /// Runs `wait`, which is given a function that reads whatever has come.
-    pub(crate) fn spinning<T>(self: &Arc<Self>, wait: impl FnOnce(&dyn Fn()) -> T) -> T {
-        let count = |by: isize| {
-            let _ = self.with_io(|io| {
-                io.spinners = io.spinners.wrapping_add_signed(by);
-                io.flush()
+    /// Has a job write what is queued, after the jobs that are waiting now. False if there are none.
+    pub(crate) fn flush_after_jobs(self: &Arc<Self>) -> bool {
+        let mut io = self.io.lock();
+        if !io.is_flush_deferred {
+            let link = self.clone();
+            io.is_flush_deferred = self.reactor.defer_behind_others(move || {
+                link.io.lock().is_flush_deferred = false;
+                link.flush();
             });
-        };
-        count(1);
-        let outcome = wait(&|| {
+        }
+        io.is_flush_deferred
+    }
+
+    /// Runs `wait`, which is given a function that reads whatever has come, and says whether the
+    /// caller may keep the socket for a moment.
+    pub(crate) fn spinning(self: &Arc<Self>, wait: impl FnOnce(&dyn Fn()) -> bool) {
+        let _ = self.with_io(|io| {
+            io.spinners += 1;
+            io.flush()
+        });
+        let keeps = wait(&|| {
             self.reading.try_lock().into_iter().for_each(|mut reading| self.read(&mut reading))
         });
-        count(-1);
-        outcome
+        let needs_timer = self.with_io(|io| {
+            (io.spinners, io.is_lent) = (io.spinners.saturating_sub(1), keeps);
+            Ok(keeps && !std::mem::replace(&mut io.has_timer, true))
+        });
+        if needs_timer == Ok(true) {
+            let link = self.clone();
+            spawn_inline(async move {
+                sleep_until(Instant::now() + LOAN).await;
+                link.io.lock().has_timer = false;
+                link.give_back();
+            });
+        }
+    }
+
+    /// Has the reactor look after the socket again.
+    pub(crate) fn give_back(&self) {
+        let _ =
+            self.with_io(|io| if std::mem::take(&mut io.is_lent) { io.flush() } else { Ok(()) });
     }
 
     pub(crate) fn close(&self, why: LinkError) {
@@ -224,9 +268,11 @@ impl<E: Endpoint> Link<E> {
     }
 
     fn register(&self, io: &mut Io) -> io::Result<()> {
+        let is_attended = io.spinners > 0 || io.is_lent;
+        let is_in_hand = io.sharing > 0 && (io.is_lent || io.is_flush_deferred);
         let wanted = [
-            (io.spinners == 0).then_some(Interest::READABLE),
-            io.unflushed.then_some(Interest::WRITABLE),
+            (!is_attended).then_some(Interest::READABLE),
+            (io.unflushed && !is_in_hand).then_some(Interest::WRITABLE),
         ];
         let (wanted, registry) =
             (wanted.into_iter().flatten().reduce(Interest::add), &self.reactor.registry);
@@ -309,7 +355,7 @@ impl<E: Endpoint> Link<E> {
 
 impl Io {
     fn flush(&mut self) -> io::Result<()> {
-        self.unflushed = true;
+        (self.unflushed, self.sharing) = (true, 0);
         while let Some(parts) = self.outbound.poll_transmit() {
             let Some(len) = self.socket.write(parts)? else { return Ok(()) };
             self.outbound.handle_written(len);

@@ -5,13 +5,14 @@
 //! that stands by takes the lead. So a slow call delays nothing else for longer than that, and there
 //! are only as many threads as there are slow calls.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use mio::{Events, Poll, Registry, Token};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tidemill_core::wait::Spin;
@@ -102,8 +103,12 @@ impl Reactor {
         self.crew.lock().jobs.push_back(Box::new(job));
     }
 
-    pub(crate) fn has_jobs(&self) -> bool {
-        !self.crew.lock().jobs.is_empty()
+    /// As [`defer`](Self::defer), from any thread, but only if other jobs are waiting.
+    pub(crate) fn defer_behind_others(&self, job: impl FnOnce() + Send + 'static) -> bool {
+        let jobs = &mut self.crew.lock().jobs;
+        let has_others = !jobs.is_empty();
+        jobs.extend(has_others.then(|| Box::new(job) as Job));
+        has_others
     }
 
     fn hire(&'static self, crew: &mut Crew) -> io::Result<()> {

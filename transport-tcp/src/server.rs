@@ -1,12 +1,12 @@
 //! Accepts links, and hands their calls to a service.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use mio::net::TcpListener;
 use mio::{Interest, Token};
 use parking_lot::Mutex;
@@ -100,8 +100,11 @@ impl Served for Listener {
             let mut links = self.links.lock();
             links.retain(|link| link.strong_count() > 0);
             links.push(Arc::downgrade(&link));
-            let strangers =
-                links.iter().rev().filter_map(Weak::upgrade).filter(|link| !link.is_established());
+            let strangers = links
+                .iter()
+                .rev()
+                .filter_map(Weak::upgrade)
+                .filter(|link| link.is_open() && !link.is_established());
             strangers.skip(STRANGERS_MAX).for_each(|link| link.close(LinkError::Stalled));
         }
     }
@@ -233,7 +236,7 @@ impl Drop for Responder {
         let reply = self.reply.take().unwrap_or(Outgoing::empty(self.call, Kind::Dropped));
         // With more calls waiting, their replies share a write.
         let send = if self.may_block { Link::send_in_turn } else { Link::send };
-        let sent = send(&self.link, reply, !self.link.reactor.has_jobs());
+        let sent = send(&self.link, reply, !self.link.flush_after_jobs());
         sent.unwrap_or_else(|why| self.link.close(why));
     }
 }

@@ -35,6 +35,8 @@ struct State {
     /// The topics that are to end for good, and those that are not.
     finishing: BTreeSet<String>,
     suspending: BTreeSet<String>,
+    /// The frontier of each topic when it was opened.
+    resumed: HashMap<String, Box<dyn Any + Send>>,
     draining: Vec<Pending<Result<(), PublicationError>>>,
 }
 

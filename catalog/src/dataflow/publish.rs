@@ -10,6 +10,7 @@ use tidemill_core::wait::{promise, spawn_inline};
 use timely::dataflow::StreamVec;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::generic::Operator;
+use timely::progress::Antichain;
 
 use super::Workers;
 use crate::coordinator::finish;
@@ -47,7 +48,11 @@ impl Coordinator {
         options: PublishOptions,
     ) -> Result<StreamVec<'scope, T, D>, PublicationError> {
         let (scope, coordinator, name) = (stream.scope(), self.clone(), name.to_owned());
-        let open = |name: &str| finish(Topic::open::<D>(self, name, options)).map(Arc::new);
+        let open = |name: &str| {
+            let topic = finish(Topic::<T>::open::<D>(self, name, options))?;
+            self.0.workers.0.lock().resumed.insert(name.to_owned(), Box::new(topic.frontier()));
+            Ok::<_, PublicationError>(Arc::new(topic))
+        };
         let (topic, advances) = match partition {
             Partition::PerWorker => (open(&format!("{name}.{}", scope.index()))?, true),
             Partition::Merge => {
@@ -80,6 +85,12 @@ impl Coordinator {
                 }
             }
         }))
+    }
+
+    /// Where a topic that this job has published stood when it was opened: the input to replay is at
+    /// these times and later.
+    pub fn resumed_frontier<T: RemoteTimestamp>(&self, topic: &str) -> Option<Antichain<T>> {
+        self.0.workers.0.lock().resumed.get(topic)?.downcast_ref().cloned()
     }
 
     /// Has the durable topic `name` end for good when its stream does.

@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use tidemill_core::wait::{deadline, promise, spawn_inline, timeout_at};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::operators::CapabilitySet;
 use timely::dataflow::operators::generic::source;
@@ -11,6 +12,7 @@ use timely::dataflow::{ProbeHandle, Scope, StreamVec};
 use timely::order::PartialOrder;
 use timely::progress::Antichain;
 
+use super::Workers;
 use crate::{
     Coordinator, Event, RemoteTimestamp, Start, SubscribeOptions, Subscription, SubscriptionError,
 };
@@ -18,6 +20,8 @@ use crate::{
 /// How many rows may be ahead of a probe, and how soon it is looked at again.
 const ROWS_AHEAD_MAX: usize = 1 << 18;
 const PROBE_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a job that ends tries to get its last acknowledgements through.
+const FAREWELL: Duration = Duration::from_secs(5);
 
 type Streamed<'scope, T, D> = Result<StreamVec<'scope, T, D>, SubscriptionError>;
 
@@ -109,9 +113,18 @@ fn operator<'scope, T: RemoteTimestamp, D: DeserializeOwned + 'static>(
                     tracing::warn!("waiting for the topic {topic:?}: {why}")
                 }
                 Some(Event::Progress) => {}
-                None => subscription = None,
+                None => subscription.take().into_iter().for_each(|ended| close(workers, ended)),
             }
             again.activate();
         }
     })
+}
+
+fn close<T: RemoteTimestamp, D: 'static>(workers: &Workers, subscription: Subscription<T, D>) {
+    let (closed, closing) = promise();
+    workers.0.lock().draining.push(closing);
+    spawn_inline(async move {
+        timeout_at(subscription.close_async(), deadline(FAREWELL)).await;
+        closed.keep(Ok(()));
+    });
 }

@@ -148,7 +148,8 @@ impl Client {
         R: DeserializeOwned,
         E: DeserializeOwned,
     {
-        let pending = self.send(|it| it.check(method), Form::Postcard, request, timeout).await?;
+        let pending =
+            self.send(|it| it.check(method), Form::Postcard, request, after(timeout)).await?;
         pending.await
     }
 
@@ -164,7 +165,12 @@ impl Client {
         R: DeserializeOwned,
         E: DeserializeOwned,
     {
-        finish(self.send(|it| it.check(method), Form::Postcard, request, timeout))
+        let (number, deadline) = (|it: &mut Incarnation| it.check(method), after(timeout));
+        let (link, body) = self.address(&number, Form::Postcard, request)?;
+        match link.try_call(body) {
+            Ok(call) => Ok(PendingCall::new(call, deadline, Form::Postcard, link)),
+            Err(_) => finish(self.send(number, Form::Postcard, request, deadline)),
+        }
     }
 
     /// Calls a method without its types: the service reads the request from JSON, and answers in it.
@@ -174,7 +180,26 @@ impl Client {
         request: &J,
         timeout: Duration,
     ) -> Result<J, CallError<J>> {
-        finish(self.send(|it| Ok(it.find(method)?.0), Form::Json, request, timeout))?.wait()
+        finish(self.send(|it| Ok(it.find(method)?.0), Form::Json, request, after(timeout)))?.wait()
+    }
+
+    /// The link to where the service is now, and the request for it.
+    fn address<E>(
+        &self,
+        number: &impl Fn(&mut Incarnation) -> Result<usize, CallError<E>>,
+        form: Form,
+        request: &impl Serialize,
+    ) -> Result<(Arc<tcp::Client>, Vec<u8>), CallError<E>> {
+        let mut current = self.current.lock();
+        if let Some(offer) = self.claim.offer_other_than(current.offer.route) {
+            *current = Incarnation::of(offer, &self.coordinator);
+        }
+        let mut head = Vec::with_capacity(96);
+        head.extend_from_slice(&current.offer.route.to_le_bytes());
+        let (method, link) = ((number(&mut current)?, form == Form::Json), current.link.clone());
+        drop(current);
+        let body = Form::Postcard.write(&method, head).and_then(|head| form.write(request, head));
+        Ok((link, body.map_err(CallError::WrongType)?))
     }
 
     async fn send<R, E>(
@@ -182,47 +207,34 @@ impl Client {
         number: impl Fn(&mut Incarnation) -> Result<usize, CallError<E>>,
         form: Form,
         request: &impl Serialize,
-        timeout: Duration,
+        deadline: Instant,
     ) -> Result<PendingCall<R, E>, CallError<E>> {
-        let mut now = Instant::now();
-        let deadline = now + timeout.min(TIMEOUT_MAX);
         loop {
-            let (link, head) = {
-                let mut current = self.current.lock();
-                if let Some(offer) =
-                    self.claim.offer().filter(|offer| offer.route != current.offer.route)
-                {
-                    *current = Incarnation::of(offer, &self.coordinator);
-                }
-                (
-                    current.link.clone(),
-                    (current.offer.route.to_le_bytes(), number(&mut current)?, form == Form::Json),
-                )
-            };
-            let body = Form::Postcard
-                .write(&head, Vec::with_capacity(96))
-                .and_then(|head| form.write(request, head));
-            match link
-                .call_async(body.map_err(CallError::WrongType)?, deadline.min(now + ATTEMPT))
-                .await
-            {
-                Ok(call) => {
-                    return Ok(PendingCall {
-                        call,
-                        deadline,
-                        timer: sleep_until(deadline),
-                        form,
-                        _link: link,
-                        types: PhantomData,
-                    });
-                }
+            let ((link, body), until) =
+                (self.address(&number, form, request)?, Instant::now() + ATTEMPT);
+            match link.call_async(body, deadline.min(until)).await {
+                Ok(call) => return Ok(PendingCall::new(call, deadline, form, link)),
                 Err(LinkError::Io(_) | LinkError::Closed | LinkError::Stalled)
-                    if now + ATTEMPT < deadline =>
-                {
-                    now = Instant::now()
-                }
+                    if until < deadline => {}
                 Err(error) => return Err(CallError::Unreachable(error.to_string())),
             }
+        }
+    }
+}
+
+fn after(timeout: Duration) -> Instant {
+    Instant::now() + timeout.min(TIMEOUT_MAX)
+}
+
+impl<R, E> PendingCall<R, E> {
+    fn new(call: Call, deadline: Instant, form: Form, link: Arc<tcp::Client>) -> Self {
+        PendingCall {
+            call,
+            deadline,
+            timer: sleep_until(deadline),
+            form,
+            _link: link,
+            types: PhantomData,
         }
     }
 }

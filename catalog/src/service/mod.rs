@@ -56,7 +56,9 @@ const MISFIT: u8 = 2;
 impl Form {
     fn write(self, body: &impl serde::Serialize, mut out: Vec<u8>) -> Result<Vec<u8>, String> {
         match self {
-            Form::Postcard => postcard::to_io(body, out).map_err(|why| why.to_string()),
+            Form::Postcard => {
+                crate::protocol::append(body, &mut out).map(|()| out).map_err(|why| why.to_string())
+            }
             Form::Json => {
                 serde_json::to_writer(&mut out, body).map(|()| out).map_err(|why| why.to_string())
             }

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidemill_relay::Bytes;
 
-use super::publisher::append_row;
 use super::{Columns, Json, message};
 use crate::SubscriptionError;
+use crate::protocol::append;
 
 /// Rows of `D` at one time. They are decoded when they are asked for.
 #[derive(Debug)]
@@ -117,7 +117,7 @@ pub(super) fn columns_as_rows<D: Columnar + Serialize>(message: &[u8]) -> Vec<u8
         let (columns, mut rows) =
             (view::<D>(payload, &aligned).ok()?, Vec::with_capacity(payload.len()));
         (0..columns.len())
-            .try_for_each(|row| append_row(&D::into_owned(columns.get(row)), &mut rows))
+            .try_for_each(|row| append(&D::into_owned(columns.get(row)), &mut rows))
             .ok()?;
         message::seal(&mut rows, tag, &label);
         Some(rows)

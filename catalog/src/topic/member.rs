@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tidemill_core::wait::{deadline, spawn_inline, timeout_at};
+use tidemill_core::wait::{deadline, sleep_until, spawn_inline, timeout_at};
 use tidemill_relay::{Arrival, Bytes, GetError, Inbox, MessageBatch, Position, Upstream};
 use tidemill_transport_tcp::{Client, LinkError};
 
@@ -78,6 +78,15 @@ impl Reader {
         )
     }
 
+    /// Finds what would refuse it, without joining.
+    pub(super) async fn check(&self, topic: &str) -> Result<(), SubscriptionError> {
+        let (_, offer) = self.coordinator.find(Kind::Topic, topic, false.into()).await?;
+        let misfit = if let Terms::Topic(terms) = &offer.terms { self.misfit(terms) } else { None };
+        misfit.map_or(Ok(()), |difference| {
+            Err(SubscriptionError::WrongType { name: topic.to_owned(), difference })
+        })
+    }
+
     fn upstream(&self, place: &Place) -> Upstream {
         let door = if matches!(self.data, Layout::Columns(_)) {
             Door::Messages
@@ -91,10 +100,12 @@ impl Reader {
     fn leave(&self, link: Arc<Client>, offer: Arc<Offer>) -> impl Future<Output = bool> + use<> {
         let leave = Control::Leave { reader: self.name.clone(), forgotten: false };
         async move {
-            matches!(
-                timeout_at(control::ask::<bool>(&link, &offer, &leave), deadline(PATIENCE)).await,
-                Some(Ok(_))
-            )
+            let answer =
+                timeout_at(control::ask::<bool>(&link, &offer, &leave), deadline(PATIENCE)).await;
+            if matches!(answer, Some(Err(_))) {
+                sleep_until(Instant::now() + RETRY_PAUSE).await;
+            }
+            matches!(answer, Some(Ok(_)))
         }
     }
 
@@ -186,7 +197,10 @@ impl Member {
         let claim =
             Arc::new(reader.coordinator.follow(&(Kind::Topic, topic.to_owned()), &reader.name)?);
         let place = reader.join(&claim, topic, resume, waits).await?;
-        Ok(Member::at(place, topic.into(), reader, claim))
+        let mut member = Member::at(place, topic.into(), reader, claim);
+        // It may be long before it is first waited on.
+        member.inbox.attend_async().await.map_err(|why| member.refusal(why))?;
+        Ok(member)
     }
 
     fn at(place: Place, topic: Arc<str>, reader: Arc<Reader>, claim: Arc<Claim>) -> Member {
@@ -330,8 +344,10 @@ impl Member {
                     Some(async move { reader.join(&claim, &topic, None, true).await }.boxed());
                 continue;
             }
-            match ready!(self.inbox.poll_receive(context)).map_err(|why| self.refusal(why))? {
-                Arrival::Batch(batch) => (self.batch, self.is_unreachable) = (batch, false),
+            let arrival = self.inbox.poll_receive(context);
+            self.is_unreachable &= self.is_suspended || !self.inbox.is_reachable();
+            match ready!(arrival).map_err(|why| self.refusal(why))? {
+                Arrival::Batch(batch) => self.batch = batch,
                 Arrival::Unreachable(why) if !std::mem::replace(&mut self.is_unreachable, true) => {
                     return Poll::Ready(Ok(News::Unreachable(why)));
                 }

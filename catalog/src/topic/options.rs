@@ -72,6 +72,7 @@ pub struct SubscribeOptions {
     pub(super) name: Option<String>,
     pub(super) bookmark: Bookmark,
     pub(super) from_now: bool,
+    pub(super) each_alone: bool,
 }
 
 impl SubscribeOptions {
@@ -89,6 +90,11 @@ impl SubscribeOptions {
     /// A named subscriber resumes here, and not where it last acknowledged.
     pub fn resuming(self, bookmark: Bookmark) -> SubscribeOptions {
         SubscribeOptions { bookmark, ..self }
+    }
+
+    /// Each topic of a group starts where it would alone: for topics whose times are unrelated.
+    pub fn each_alone(self) -> SubscribeOptions {
+        SubscribeOptions { each_alone: true, ..self }
     }
 
     /// Lets a subscription that lacks the topic's history become a timely stream.

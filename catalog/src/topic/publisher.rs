@@ -14,6 +14,7 @@ use super::message::{self, Label, Tag, wire};
 use super::sending::{ROW_BYTES_MAX, Topic, too_large};
 use super::{Columns, Json, Payload, PublishOptions, RemoteTimestamp};
 use crate::coordinator::finish;
+use crate::protocol::append;
 use crate::{Coordinator, PublicationError};
 
 /// A batch goes out once it has this much.
@@ -65,34 +66,6 @@ impl Drop for Sealed<'_> {
     }
 }
 
-/// Postcard's own writers make a call for each byte.
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl postcard::ser_flavors::Flavor for Appender<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        self.0.extend_from_slice(bytes);
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
-}
-
-#[inline(always)]
-pub(super) fn append_row(row: &impl Serialize, out: &mut Vec<u8>) -> postcard::Result<()> {
-    postcard::serialize_with_flavor(row, Appender(out))
-}
-
 impl<T: RemoteTimestamp, D> Publisher<T, D> {
     pub(crate) fn on(topic: Arc<Topic<T>>) -> Self {
         Publisher { topic, time: None, batch: Vec::new(), rows: 0, data: PhantomData }
@@ -112,6 +85,11 @@ impl<T: RemoteTimestamp, D> Publisher<T, D> {
     /// Who has something left to acknowledge, slowest first.
     pub fn behind(&self) -> Vec<String> {
         self.topic.who_is_behind()
+    }
+
+    /// Stops keeping anything for `reader`, which gets an error. False if there is none by that name.
+    pub fn cut_off(&self, reader: &str) -> Result<bool, PublicationError> {
+        self.topic.cut_off(reader)
     }
 
     /// Waits until nobody has, and that is synced.
@@ -259,7 +237,7 @@ impl<T: RemoteTimestamp, D: Serialize> Publisher<T, D> {
         } else if !self.has_room_at(time) {
             self.start_batch_now(time)?;
         }
-        self.add(1, |batch| append_row(row, batch))
+        self.add(1, |batch| append(row, batch))
     }
 
     /// The async form of [`send`](Self::send).

@@ -147,7 +147,7 @@ impl<T: RemoteTimestamp> Topic<T> {
         self.host.is_durable
     }
 
-    pub(super) fn frontier(&self) -> Antichain<T> {
+    pub(crate) fn frontier(&self) -> Antichain<T> {
         self.state.lock().published.clone()
     }
 
@@ -273,6 +273,10 @@ impl<T: RemoteTimestamp> Topic<T> {
         readers.into_iter().map(|reader| reader.name).collect()
     }
 
+    pub(super) fn cut_off(&self, reader: &str) -> Result<bool, PublicationError> {
+        Ok(self.host.outbox.remove_reader((QUEUE, reader))?)
+    }
+
     pub(super) fn who_is_behind(&self) -> Vec<String> {
         self.behind().into_iter().map(shown).collect()
     }
@@ -297,7 +301,10 @@ impl<T: RemoteTimestamp> Topic<T> {
             if for_good {
                 self.persistently(|| self.advance(Antichain::new())).await?;
             } else if self.is_durable() {
-                return self.sync().await;
+                self.sync().await?;
+                let unfinished =
+                    self.state.lock().held.first().map(|(time, _)| format!("{time:?}"));
+                return unfinished.map_or(Ok(()), |time| Err(PublicationError::Incomplete(time)));
             } else {
                 let suspended = message::bare(Tag::Suspended, Vec::new());
                 self.persistently(|| {

@@ -49,6 +49,7 @@ pub enum Start<T> {
     /// It gets nothing at times up to any of these, and all of every other time.
     After(Vec<T>),
     /// A named subscriber goes on where it left off, or starts at the oldest time that is kept whole.
+    /// In a group, that can be another time for each topic.
     Midway,
 }
 
@@ -58,8 +59,8 @@ pub struct Subscription<T, D> {
     members: Vec<(Member, Antichain<T>)>,
     reader: Arc<Reader>,
     read_time: ReadTime<T>,
-    /// The greatest times that any member had sent before it was joined.
-    sent_before: Vec<T>,
+    /// For each member, the times up to which it is passed over.
+    cuts: Vec<Vec<T>>,
     start: Start<T>,
     frontier: Antichain<T>,
     /// The member whose turn is next.
@@ -125,7 +126,7 @@ impl<T: PartialOrder + Clone, D: Payload> Subscription<T, D> {
     async fn open(
         coordinator: &Coordinator,
         names: &[impl AsRef<str>],
-        SubscribeOptions { blocking: Blocking(patience), name, bookmark, from_now }: SubscribeOptions,
+        SubscribeOptions { blocking: Blocking(patience), name, bookmark, from_now, each_alone }: SubscribeOptions,
         time: Option<Description>,
         read_time: ReadTime<T>,
     ) -> Outcome<Self> {
@@ -145,6 +146,10 @@ impl<T: PartialOrder + Clone, D: Payload> Subscription<T, D> {
             time,
             data: D::layout()?,
         });
+        // A named reader that has joined one topic stays there, whatever the next one says.
+        if is_named && patience.is_none() {
+            try_join_all(names.iter().map(|topic| reader.check(topic))).await?;
+        }
         let join = async |topic: &&str| {
             let joining = Member::join(
                 reader.clone(),
@@ -156,14 +161,15 @@ impl<T: PartialOrder + Clone, D: Payload> Subscription<T, D> {
             joined
                 .ok_or_else(|| SubscriptionError::UnknownName(Kind::Topic, (*topic).to_owned()))?
         };
-        let (mut members, mut sent_before, mut is_midway) = (Vec::new(), Vec::new(), false);
+        let (mut members, mut cuts, mut is_midway) = (Vec::new(), Vec::new(), false);
         for member in try_join_all(names.iter().map(join)).await? {
             let entrance = &member.place.entrance;
             is_midway |= member.place.has_resumed || (entrance.is_at_oldest && entrance.number > 0);
-            sent_before.extend(read(&member, read_time, &entrance.sent)?);
+            cuts.push(read(&member, read_time, &entrance.sent)?);
             let frontier = read(&member, read_time, &entrance.frontier)?.into();
             members.push((member, frontier));
         }
+        let sent_before = cuts.concat();
         let is_below = |time: &T| sent_before.iter().any(|other| time.less_than(other));
         let mut greatest =
             Vec::from_iter(sent_before.iter().filter(|time| !is_below(time)).cloned());
@@ -173,12 +179,20 @@ impl<T: PartialOrder + Clone, D: Payload> Subscription<T, D> {
             [] => Start::Beginning,
             _ => Start::After(greatest.clone()),
         };
+        // What a durable topic has kept for a reader is never passed over.
+        for (cut, _) in cuts
+            .iter_mut()
+            .zip(&members)
+            .filter(|(_, (it, _))| !each_alone && !it.place.entrance.is_at_oldest)
+        {
+            cut.clone_from(&greatest);
+        }
         let (frontier, waker) = (meet(&members), Waker::noop().clone());
         Ok(Subscription {
             members,
             reader,
             read_time,
-            sent_before: greatest,
+            cuts,
             start,
             frontier,
             turn: 0,
@@ -209,6 +223,8 @@ pub struct TopicStatus<'a, T> {
     pub about: &'a str,
     /// Its own frontier.
     pub frontier: &'a Antichain<T>,
+    /// Whether it had sent nothing that the subscriber did not get.
+    pub is_from_beginning: bool,
     /// Whether all that it had when it was joined has been read.
     pub is_caught_up: bool,
     /// Whether its link has been lost since anything last came.
@@ -232,6 +248,8 @@ impl<T: PartialOrder + Clone, D> Subscription<T, D> {
             name: &member.topic,
             about: &place.terms.about,
             frontier,
+            is_from_beginning: place.entrance.sent.is_empty()
+                && !(place.entrance.is_at_oldest && place.entrance.number > 0),
             is_caught_up: member.has_ended || place.position.number >= place.backlog_end,
             is_unreachable: member.is_unreachable,
         })
@@ -291,7 +309,7 @@ impl<T: PartialOrder + Clone, D> Subscription<T, D> {
                 }
                 News::Data { time, rows, payload } => {
                     let time = read(member, self.read_time, &vec![time])?.remove(0);
-                    if self.sent_before.iter().any(|sent| time.less_equal(sent)) {
+                    if self.cuts[index].iter().any(|sent| time.less_equal(sent)) {
                         continue;
                     } else if self.reader.time.is_some() && !frontier.less_equal(&time) {
                         return Poll::Ready(Err(

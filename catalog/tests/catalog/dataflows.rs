@@ -44,9 +44,9 @@ fn one_dataflow_feeds_another_with_its_progress() {
                         Partition::Merge => {
                             coordinator.subscribe_stream::<_, u64>("n", true, scope)?
                         }
-                        Partition::PerWorker => {
-                            coordinator.subscribe(&own, true)?.into_stream(scope)?
-                        }
+                        Partition::PerWorker => coordinator
+                            .subscribe(&own, SubscribeOptions::new(true).named("reader"))?
+                            .into_stream(scope)?,
                     };
                     let (probe, numbers) = numbers.probe();
                     numbers

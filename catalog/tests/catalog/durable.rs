@@ -7,6 +7,7 @@ use tidemill_catalog::{
     Subscription, SubscriptionError,
 };
 use tidemill_core::journal::MemoryJournal;
+use tidemill_core::wait::block_on;
 
 use crate::{Cluster, LONG, send, through};
 
@@ -137,4 +138,19 @@ fn a_journal_takes_its_name_back_but_not_another_type() {
         .job("other")
         .publisher::<u64, i64>("t", PublishOptions::durable(move |_| Ok(journal.clone())));
     assert_eq!(other.err(), Some(PublicationError::OtherType("it is u64, and not i64".into())));
+}
+
+#[test]
+fn what_is_kept_for_a_reader_is_not_cut_by_another_topic_of_its_group() {
+    let (cluster, journal) = (Cluster::new(), MemoryJournal::default());
+    let (mut kept, mut running) = (durable(&cluster, &journal, 1), cluster.publisher("u"));
+    send_whole(&mut kept, 0..3);
+    send_whole(&mut running, 0..9);
+    let (job, options) = (cluster.job("reader"), SubscribeOptions::new(false).named("a"));
+    let subscribe =
+        |names| block_on(job.subscribe_async::<u64, u64>(names, options.clone()), None).unwrap();
+    assert!(subscribe(&["t", "absent"]).is_err() && kept.subscribers().is_empty());
+    assert_eq!(through(&mut subscribe(&["t", "u"]).unwrap(), 2), Ok(vec![0, 1, 2]));
+    send(&mut kept, [3]);
+    assert_eq!(kept.suspend(LONG), Err(PublicationError::Incomplete("3".into())));
 }

@@ -216,3 +216,10 @@ fn a_large_row_over_a_slow_link_is_no_silence() {
         matches!(subscription.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.rows().unwrap()[0].len() == 10_000_000)
     );
 }
+
+#[test]
+fn a_subscriber_is_connected_before_it_first_waits() {
+    let cluster = Cluster::new();
+    let (publisher, _idle) = (cluster.publisher::<u64>("t"), cluster.subscribe::<u64>("t"));
+    wait_until(|| publisher.subscribers()[0].is_connected);
+}

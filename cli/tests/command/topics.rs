@@ -306,3 +306,20 @@ fn a_hundred_subscribers_share_one_copy() {
     );
     assert!(watchers.into_iter().chain([publisher]).all(|running| running.status() == Some(0)));
 }
+
+#[test]
+fn neither_a_stalled_watcher_nor_a_mistaken_reader_hangs_a_job() {
+    let sandbox =
+        Sandbox::with("in.jsonl", format!("{{\"t\":\"{}\"}}\n", "x".repeat(1000)).repeat(20_000));
+    let _coordinator = sandbox.coordinator();
+    let _stalled = piped(&mut sandbox.tidemill(&["sub", "t"]));
+    wait_until("it waits", || sandbox.listed("subscribers").len() == 1);
+    let publisher =
+        sandbox.start("SELECT t FROM 'in.jsonl'", "--publish t --state up --retain 12MB");
+    sandbox.run("SELECT count(u) AS n FROM topic('t')", "--state down").ends(2, "no row has \"u\"");
+    assert_eq!(
+        sandbox.run("SELECT count(t) AS n FROM topic('t')", "--state down").ok(),
+        "{\"n\":20000}\n"
+    );
+    assert_eq!(publisher.status(), Some(0));
+}

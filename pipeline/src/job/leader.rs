@@ -23,6 +23,9 @@ const TICK_OUTPUT_BYTES_MAX: usize = 4 << 20;
 /// What each owner may spend on rewriting state in a tick that adds none.
 const CREDIT_BYTES_MIN: u64 = 4 << 10;
 
+/// Well under what a topic holds before its publisher waits.
+const WITHHELD_BYTES_MAX: u64 = 8 << 20;
+
 pub(super) enum Step {
     Tick(Order),
     Wait(Duration),
@@ -51,6 +54,7 @@ pub(super) struct Run {
     /// The end of the oldest open window.
     next_end: Option<EventTime>,
     warned: bool,
+    is_withholding: bool,
     /// Why no window may close. The tick that found it out still hands on its rejects, unless
     /// it has results too.
     refusal: Option<JobError>,
@@ -164,7 +168,8 @@ impl<S: Source> Leader<S> {
         // A run that may yet turn out to be the wrong job is undone, and must then find its input again.
         let is_in_doubt =
             self.missing_name().is_some() || (tally.read() > 0 && tally.read() == tally.set_aside);
-        source.on_commit.take_if(|_| is_in_doubt && !progress.live);
+        self.run.is_withholding =
+            source.on_commit.take_if(|_| is_in_doubt && !progress.live).is_some();
         let decision = Decision { standing: self.standing.clone(), source, rows, rejects };
         Ok((Verdict { through, credit }, decision))
     }
@@ -227,7 +232,10 @@ impl<S: Source> Leader<S> {
     /// Refuses to close windows over input that cannot be what the job was meant for.
     fn audit(&mut self, progress: &Progress) -> Result<(), JobError> {
         let tally = self.standing.tally;
-        match (progress.phase, self.missing_name().cloned()) {
+        // A source that keeps its input until it is told of a commit cannot wait for its own end.
+        let is_overdue = self.run.is_withholding && progress.bytes_read > WITHHELD_BYTES_MAX;
+        match (if is_overdue { Phase::Ended } else { progress.phase }, self.missing_name().cloned())
+        {
             (Phase::Ended | Phase::CaughtUp, Some(name)) => Err(JobError::MissingName(name)),
             (Phase::Ended, None) if tally.read() > 0 && tally.read() == tally.set_aside => {
                 Err(JobError::AllSetAside(tally.set_aside))

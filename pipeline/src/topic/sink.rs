@@ -1,8 +1,11 @@
 //! Publishes a job's results.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tidemill_catalog::{Coordinator, Json, PublicationError, PublishOptions, Publisher};
+use tidemill_catalog::{
+    Coordinator, Json, PublicationError, PublishOptions, Publisher, Subscriber,
+};
+use tidemill_core::wait::{deadline, timeout_at};
 use timely::progress::Antichain;
 
 use crate::commit::Location;
@@ -13,6 +16,8 @@ use crate::{JobError, Query};
 
 /// How soon a job that waits for room notices that it was stopped.
 const PATIENCE: Duration = Duration::from_millis(200);
+/// How long a watcher may hold up a job that has a state, without reading anything.
+const WATCHER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A [`Sink`] that is a topic of JSON lines, timed by `i64`. A windowed query's rows are at their
 /// window's end, in microseconds, and its frontier is just past the watermark.
@@ -69,6 +74,7 @@ impl TopicSink {
         &mut self,
         mut attempt: impl FnMut(&mut Publisher<i64, Json>) -> Result<(), PublicationError>,
     ) -> Result<(), JobError> {
+        let mut watchers = None;
         for waits in 1.. {
             let Err(error) = attempt(&mut self.publisher) else { break };
             let PublicationError::Full(reader) = &error else { return Err(error.into()) };
@@ -79,7 +85,21 @@ impl TopicSink {
             } else if waits == 5 {
                 self.control.notify(&paused);
             }
+            self.shed_watchers(&mut watchers)?;
         }
+        Ok(())
+    }
+
+    /// Cuts off the watchers that have not moved since they were `seen`, if that is long ago.
+    fn shed_watchers(&self, seen: &mut Option<(Instant, Vec<Subscriber>)>) -> Result<(), JobError> {
+        let mut behind = self.publisher.subscribers();
+        behind.retain(|it| self.is_durable && !it.is_named && it.lag > 0);
+        if let Some((_, before)) = seen.take_if(|(since, _)| since.elapsed() > WATCHER_PATIENCE) {
+            for stalled in behind.iter().filter(|watcher| before.contains(watcher)) {
+                self.publisher.cut_off(&stalled.reader)?;
+            }
+        }
+        seen.get_or_insert((Instant::now(), behind));
         Ok(())
     }
 }
@@ -137,7 +157,16 @@ impl Sink for TopicSink {
                     self.name
                 )
             };
-            self.control.wait_for(self.publisher.drained_async(), waiting)??;
+            let drained = async {
+                let mut watchers = None;
+                loop {
+                    match timeout_at(self.publisher.drained_async(), deadline(PATIENCE)).await {
+                        Some(drained) => return Ok::<_, JobError>(drained?),
+                        None => self.shed_watchers(&mut watchers)?,
+                    }
+                }
+            };
+            self.control.wait_for(drained, waiting)??;
         }
         Ok(if has_ended { self.publisher.finish(Duration::MAX) } else { Ok(()) }?)
     }

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tidemill_catalog::{
-    AnyTime, Bookmark, Coordinator, Event, Json, Start, SubscribeOptions, Subscription,
-    SubscriptionError, TopicStatus,
+    AnyTime, Bookmark, Coordinator, Event, Json, SubscribeOptions, Subscription, SubscriptionError,
+    TopicStatus,
 };
+use tidemill_core::wait::{block_on, deadline};
 
 use super::Windows;
 use crate::JobError;
@@ -30,7 +31,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 type Lines = Subscription<AnyTime, Json>;
-type Subscribing = Pin<Box<dyn Future<Output = Result<Lines, SubscriptionError>> + Send>>;
+type Boxed<T> = Pin<Box<dyn Future<Output = Result<T, SubscriptionError>> + Send>>;
+type Subscribing = Boxed<Lines>;
 
 /// What a job's state holds of one topic. **This is a stored format.**
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -75,6 +77,8 @@ pub struct TopicSource {
     reader: Option<String>,
     partitions: BTreeMap<u64, Partition>,
     subscribing: Option<Subscribing>,
+    /// An earlier run may have read a topic to its end, and died before it could say so.
+    farewells: Vec<Boxed<()>>,
     subscription: Arc<Mutex<Option<Lines>>>,
     chunks: Arc<Mutex<VecDeque<(Place, Chunk)>>>,
     waker: Waker,
@@ -116,6 +120,7 @@ impl TopicSource {
             reader: state.map(Location::identity),
             partitions,
             subscribing,
+            farewells: Vec::new(),
             subscription,
             chunks,
             waker: Waker::noop().clone(),
@@ -126,16 +131,12 @@ impl TopicSource {
         }
     }
 
-    /// Subscribes to those of the job's topics that have ended, or to those that have not.
-    fn subscribe(&self, have_ended: bool, patience: Duration) -> Subscribing {
-        let states = self.partitions.values().map(|partition| &partition.state);
-        let states =
-            states.filter(|it| it.has_ended == have_ended && self.names.contains(&it.name));
+    fn subscribe(&self, states: &[&TopicState]) -> Subscribing {
         let bookmark = Bookmark(
-            states.clone().filter_map(|it| Some((it.name.clone(), it.position?))).collect(),
+            states.iter().filter_map(|it| Some((it.name.clone(), it.position?))).collect(),
         );
-        let (names, mut options) =
-            (Vec::from_iter(states.map(|it| it.name.clone())), SubscribeOptions::new(patience));
+        let names = Vec::from_iter(states.iter().map(|it| it.name.clone()));
+        let mut options = SubscribeOptions::new(true).each_alone();
         if let Some(reader) = &self.reader {
             options = options.named(reader).resuming(bookmark);
         }
@@ -155,14 +156,14 @@ impl TopicSource {
     }
 
     fn adopt(&mut self, subscription: &Lines) {
-        let is_new = self.partitions.values().all(|partition| partition.state.position.is_none());
-        if is_new && *subscription.start() != Start::Beginning {
-            self.notices.push(
-                "the topic began before this job, so its first windows may be partial".to_owned(),
-            );
-        }
-        for TopicStatus { name, about, .. } in subscription.topics() {
-            self.partition(name).1.windows = serde_json::from_str(about).ok();
+        for TopicStatus { name, about, is_from_beginning, .. } in subscription.topics() {
+            let (_, partition) = self.partition(name);
+            partition.windows = serde_json::from_str(about).ok();
+            if partition.state.position.is_none() && !is_from_beginning {
+                self.notices.push(format!(
+                    "the topic {name:?} began before this job, which lacks its first rows"
+                ));
+            }
         }
     }
 
@@ -231,14 +232,23 @@ impl Source for TopicSource {
             (partition.state.reader, partition.is_changed) =
                 (reader, partition.state.position.is_none());
         }
-        (self.waker, self.subscribing) =
-            (super::waker(control), Some(self.subscribe(false, Duration::MAX)));
+        let states =
+            self.partitions.values().map(|it| &it.state).filter(|it| self.names.contains(&it.name));
+        let (ended, open): (Vec<_>, Vec<_>) = states.partition(|state| state.has_ended);
+        let farewell = |state| {
+            let subscribing = self.subscribe(&[state]);
+            Box::pin(async { subscribing.await?.close_async().await }) as Boxed<()>
+        };
+        (self.farewells, self.subscribing) =
+            (ended.into_iter().map(farewell).collect(), Some(self.subscribe(&open)));
+        self.waker = super::waker(control);
         Ok(())
     }
 
     fn admit(&mut self, bytes_max: u64) -> Result<bool, JobError> {
         let (waker, shared) = (self.waker.clone(), self.subscription.clone());
         let (context, mut subscription) = (&mut Context::from_waker(&waker), shared.lock());
+        self.farewells.retain_mut(|farewell| farewell.as_mut().poll(context).is_pending());
         if let Some(Poll::Ready(joined)) =
             self.subscribing.as_mut().map(|it| it.as_mut().poll(context))
         {
@@ -345,17 +355,10 @@ impl Source for TopicSource {
     }
 
     fn finish(&mut self) -> Vec<String> {
-        let Some(subscription) = self.subscription.lock().take() else { return Vec::new() };
-        let read_now = Vec::from_iter(subscription.topics().map(|topic| topic.name.to_owned()));
-        let closed = subscription.close(FAREWELL);
-        // An earlier run may have read a topic to its end, and died before it could say so.
-        self.names.retain(|name| !read_now.contains(name));
-        for name in std::mem::take(&mut self.names) {
-            self.names = vec![name];
-            let again = tidemill_core::wait::block_on(self.subscribe(true, FAREWELL / 2), None);
-            let _ = again.and_then(Result::ok).map(|subscription| subscription.close(FAREWELL));
-        }
-        let unsaid = "a publisher may not have heard what was read: run this again once it is back";
-        Vec::from_iter(closed.is_err().then(|| unsaid.to_owned()))
+        let closed = self.subscription.lock().take().map_or(Ok(()), |it| it.close(FAREWELL));
+        let until = deadline(FAREWELL / 2);
+        self.farewells.retain_mut(|farewell| block_on(farewell, until).is_none());
+        let unsaid = "if a publisher still waits for this job, run this again while it is up";
+        Vec::from_iter((closed.is_err() || !self.farewells.is_empty()).then(|| unsaid.to_owned()))
     }
 }

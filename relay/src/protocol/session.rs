@@ -130,7 +130,8 @@ impl Session {
         }
         let (lane, ask) = self.next_request()?;
         if let Ask::Get(_) = ask {
-            (self.told, self.is_probing) = (self.acknowledged, false);
+            self.told = self.acknowledged;
+            self.is_probing &= lane != Lane::Acknowledge;
         }
         self.flights += 1;
         Some(*self.open[lane as usize].insert((Flight(lane, self.flights), ask)))
@@ -206,5 +207,15 @@ impl Session {
     /// Asks everything again, at once. The outbox may have lost acknowledgements in a crash.
     pub(crate) fn start_over(&mut self) {
         (self.open, self.told, self.confirmed, self.retry_at) = Default::default();
+        // A request for messages may wait long, and this shows sooner that the outbox is there.
+        self.is_probing = true;
+    }
+
+    pub(crate) fn has_ticket(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.back_off.is_zero()
     }
 }
