@@ -159,8 +159,8 @@ fn check(
         "a pipe cannot be read again, so it can have neither --state nor --catch-up"
     } else if !durable && (mode == Mode::CatchUp || args.standby) {
         "--catch-up and --standby need a state: pass --state"
-    } else if mode != Mode::ToEnd && query.is_grouped() && query.window().is_none() {
-        "groups without windows never close on live input: use tumble(…)"
+    } else if mode != Mode::ToEnd && query.needs_all() {
+        "ORDER BY, LIMIT and groups without windows need input that ends: on live input, use tumble(…) and QUALIFY"
     } else if durable && args.output.is_some() && format == Format::Table {
         "a table cannot be resumed in a file: pass --format jsonl or csv"
     } else if args.format.is_none()

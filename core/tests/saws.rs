@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tidemill_core::laws::check_saw;
-use tidemill_core::saw::{Count, Max, Mean, Min, SawError, Sum, Table};
+use tidemill_core::saw::{
+    Count, Distinct, First, Last, Max, Mean, Min, SawError, Sum, Table, TopK, Variance,
+};
 use tidemill_core::{Datum, Finish, Number, Saw};
 
 fn number() -> impl Strategy<Value = Number> {
@@ -27,12 +29,17 @@ proptest! {
 
     #[test]
     fn splitting_changes_no_bit(rows in prop::collection::vec((0..5u8, 0..3u8, number()), 0..12)) {
-        let data: Vec<_> = rows.iter().map(|&(part, key, n)| (part, Datum::new(key, n))).collect();
+        let data: Vec<_> = rows.iter().map(|&(part, key, n)| (part, Datum::new(key, n).at((part ^ key).into()))).collect();
         check_saw(&Count::default(), &data)?;
         check_saw(&Sum::default(), &data)?;
         check_saw(&Mean::default(), &data)?;
         check_saw(&Min::default(), &data)?;
         check_saw(&Max::default(), &data)?;
+        check_saw(&Variance::default(), &data)?;
+        check_saw(&First::default(), &data)?;
+        check_saw(&Last::default(), &data)?;
+        check_saw(&TopK::new(3), &data)?;
+        check_saw(&Distinct::default(), &data)?;
         check_saw(&Table::new(Sum::default()), &data)?;
     }
 
@@ -125,4 +132,39 @@ fn the_law_catches_a_saw_that_rounds_as_it_goes() {
     }
     let data = [(0, Datum::of(1e16)), (1, Datum::of(1.0)), (0, Datum::of(-1e16))];
     assert!(check_saw(&Naive(0.0), &data).is_err());
+}
+
+fn fed<V, S: Saw<(), V>>(mut saw: S, values: impl IntoIterator<Item = V>) -> S::Output {
+    values
+        .into_iter()
+        .zip([2, 0, 9, 5].into_iter().cycle())
+        .for_each(|(value, at)| saw.emit(Datum::of(value).at(at)).unwrap());
+    saw.result().unwrap()
+}
+
+#[test]
+fn an_offset_does_not_change_the_deviation() {
+    for offset in [0, 1_000_000_000, 1i64 << 52] {
+        let values = [3, 5, 10].map(|value| value + offset);
+        assert_eq!(fed(Mean::default(), values), Some((6 + offset) as f64));
+        assert_eq!(format!("{:.4}", fed(Variance::default(), values).unwrap().sqrt()), "3.6056");
+    }
+    assert_eq!(
+        (fed(Variance::default(), [1]), fed(Variance::default(), [0.1; 7])),
+        (None, Some(0.0))
+    );
+}
+
+#[test]
+fn values_are_picked_by_order_size_and_novelty() {
+    let values = ['b', 'c', 'a', 'c'];
+    assert_eq!(
+        (fed(First::default(), values), fed(Last::default(), values)),
+        (Some('c'), Some('a'))
+    );
+    assert_eq!(fed(TopK::new(3), values), ['c', 'c', 'b']);
+    assert!(
+        fed(Distinct::default(), (0..9000).map(|value| value * 7 % 3000)).into_iter().eq(0..3000)
+    );
+    assert_eq!(First::default().emit(Datum::of(1)), Err(SawError::Unordered));
 }

@@ -1,81 +1,53 @@
-//! A recoverable job over a struct of your own: bytes per host and minute, without SQL.
+//! A recoverable job over a struct and a saw of your own: which kinds of status each host gave in each
+//! minute. It follows its files, and writes each line once, whatever crashes.
 //!
-//! `cargo run --example typed -- 'logs/*.jsonl' traffic.txt traffic.state`
+//! `cargo run --example typed -- 'logs/*.jsonl' kinds.jsonl kinds.state`
 
-use std::io::Write;
-
-use tidemill_core::saw::Sum;
-use tidemill_core::value::Fault;
-use tidemill_core::{Datum, Finish, Saw};
+use tidemill_core::saw::{Datum, Export, Finish, Merge, Saw, SawError};
 use tidemill_pipeline::commit::{Location, State};
-use tidemill_pipeline::format::{Chunk, ReadOptions};
-use tidemill_pipeline::job::{Fold, Notes};
+use tidemill_pipeline::format::ReadOptions;
 use tidemill_pipeline::sink::GrowingFile;
-use tidemill_pipeline::source::{FileSource, Timing};
-use tidemill_pipeline::window::{Aggregation, Groups, Lines};
-use tidemill_pipeline::{Job, JobError};
-
-const MINUTE: i64 = 60_000_000;
+use tidemill_pipeline::source::{FileSource, Mode, Timing};
+use tidemill_pipeline::time::{TimeZone, WindowSize, Windowing};
+use tidemill_pipeline::{Job, Keyed};
 
 #[derive(serde::Deserialize)]
 struct Request {
     micros: i64,
     host: String,
-    bytes: u64,
+    status: u16,
 }
 
-struct Traffic;
+/// A bit for each hundred of status codes.
+#[derive(Default)]
+struct Kinds(u8);
 
-impl Fold<Chunk> for Traffic {
-    fn fold(
-        &mut self,
-        chunk: Chunk,
-        groups: &mut Groups<Vec<Sum>>,
-        notes: &mut Notes,
-    ) -> Result<(), JobError> {
-        let (mut times, mut bad) = (Vec::new(), Vec::new());
-        for record in chunk.records() {
-            match serde_json::from_slice::<Request>(&chunk.bytes()[record.clone()]) {
-                Err(error) => bad.push((record, Fault::Invalid, error.to_string())),
-                Ok(Request { micros, host, bytes }) => {
-                    times.push(micros);
-                    let end = (micros.div_euclid(MINUTE) + 1).saturating_mul(MINUTE);
-                    if end <= notes.watermark {
-                        bad.push((record, Fault::Invalid, "late".to_owned()));
-                        continue;
-                    }
-                    let slot = groups.slot(end, host.as_bytes());
-                    groups.saws()[slot].emit(Datum::of(bytes))?;
-                    notes.tally.counted += 1;
-                }
-            }
-        }
-        notes.clock = times.into_iter().collect();
-        notes.set_aside_records(&chunk, bad);
+impl Saw<(), u16> for Kinds {
+    fn emit(&mut self, datum: Datum<(), u16>) -> Result<(), SawError> {
+        self.merge(1 << (datum.value / 100).min(7))
+    }
+}
+
+impl Export for Kinds {
+    type Snapshot = u8;
+
+    fn export(&self) -> u8 {
+        self.0
+    }
+}
+
+impl Merge for Kinds {
+    fn merge(&mut self, snapshot: u8) -> Result<(), SawError> {
+        self.0 |= snapshot;
         Ok(())
     }
 }
 
-impl Aggregation for Traffic {
-    type Saws = Vec<Sum>;
+impl Finish for Kinds {
+    type Output = Vec<u16>;
 
-    fn saws(&self) -> Vec<Sum> {
-        Vec::new()
-    }
-
-    fn write(
-        &mut self,
-        groups: &mut Groups<Vec<Sum>>,
-        order: &[u32],
-        lines: &mut Lines,
-    ) -> Result<(), JobError> {
-        for &slot in order {
-            let bytes =
-                std::mem::take(&mut groups.saws()[slot as usize]).result()?.unwrap_or(0.into());
-            let (end, host) = groups.group(slot as usize);
-            lines.push(slot, |out| drop(writeln!(out, "{end} {} {bytes}", host.escape_ascii())));
-        }
-        Ok(())
+    fn result(self) -> Result<Vec<u16>, SawError> {
+        Ok((0..8).filter(|kind| self.0 >> kind & 1 == 1).map(|kind| 100 * kind).collect())
     }
 }
 
@@ -83,13 +55,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, pattern, output, state] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("give a glob, an output file and a state folder".into());
     };
-    let state = Location::parse(state)?;
-    let source = FileSource::new(pattern, Vec::new(), ReadOptions::default(), Timing::default());
+    let logic = Keyed::<_, Kinds, _, _>::new(
+        Windowing::Tumble(WindowSize::Micros(60_000_000)),
+        TimeZone::UTC,
+        |request: Request| Some((request.micros, request.host, request.status)),
+        |window, host, kinds| (window.start, host.to_owned(), kinds),
+    )?;
+    let (state, timing) =
+        (Location::parse(state)?, Timing { mode: Mode::Follow, ..Timing::default() });
+    let source = FileSource::new(pattern, Vec::new(), ReadOptions::default(), timing);
     let job = Job::new(
         source.ignoring(state.files()).excluding([output.into()]),
         GrowingFile::new(output)?,
     );
-    let outcome = job.state(State::open(&state)?, "bytes per host and minute").run(|| Traffic)?;
-    println!("{:?}", outcome.total);
+    job.state(State::open(&state)?, "kinds of status").run(move || logic.clone())?;
     Ok(())
 }

@@ -31,12 +31,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod codec;
 pub mod commit;
 mod error;
 pub mod format;
 pub mod job;
+mod keyed;
 pub mod query;
 pub mod sink;
+pub mod sketch;
 pub mod source;
 pub mod time;
 #[cfg(feature = "catalog")]
@@ -45,6 +48,7 @@ pub mod window;
 
 pub use error::JobError;
 pub use job::Job;
+pub use keyed::Keyed;
 pub use query::Query;
 
 /// Timely's timestamp in a job. It says what has been read, and nothing about event time.

@@ -45,11 +45,18 @@ impl DuckDb {
 
     /// Runs `query` in `folder` and writes its result to `output` as JSON Lines.
     pub(crate) fn run(&self, folder: &Path, query: &str, output: &Path) -> Result<Duration> {
-        let output = output.display().to_string().replace('\'', "''");
-        let statement = format!("COPY ({query}) TO '{output}' (FORMAT json)");
+        self.run_all(folder, &[(query.to_owned(), output.to_owned())])
+    }
+
+    /// As [`run`](Self::run), for several queries in one process.
+    pub(crate) fn run_all(&self, folder: &Path, queries: &[(String, PathBuf)]) -> Result<Duration> {
+        let statement = String::from_iter(queries.iter().map(|(query, output)| {
+            let output = output.display().to_string().replace('\'', "''");
+            format!("COPY ({query}) TO '{output}' (FORMAT json);\n")
+        }));
         let mut python = Command::new(&self.python);
         let seconds = project::output(python.current_dir(folder).args(["-c", TIMER, &statement]))
-            .with_context(|| format!("DuckDB failed on: {query}"))?;
+            .with_context(|| format!("DuckDB failed on: {statement:.2000}"))?;
         Ok(Duration::from_secs_f64(seconds.trim().parse()?))
     }
 }

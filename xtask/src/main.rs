@@ -5,9 +5,11 @@ mod bench;
 mod compare;
 mod demo;
 mod duckdb;
+mod laws;
 mod peers;
 mod project;
 mod traffic;
+mod windows;
 
 use std::path::PathBuf;
 
@@ -29,8 +31,18 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
-    /// Check windowed queries against DuckDB on a folder of public data sets
-    Agree { folder: PathBuf },
+    /// Check queries against DuckDB: generated ones, and others on a folder of public data sets
+    Agree {
+        folder: Option<PathBuf>,
+        /// How many queries to generate
+        #[arg(long, default_value_t = 2000)]
+        cases: u64,
+    },
+    /// Check the laws on many more cases than the tests do
+    Laws {
+        #[arg(long, default_value_t = 10_000)]
+        cases: u32,
+    },
     /// The other process of the benchmark `dispatch`
     #[command(hide = true)]
     Host { key: PathBuf },
@@ -46,7 +58,8 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo { name } => name.run(),
         Task::Bench { names, json } => bench::run(&names, json),
-        Task::Agree { folder } => agree::run(&folder),
+        Task::Agree { folder, cases } => agree::run(folder.as_deref(), cases),
+        Task::Laws { cases } => laws::run(cases),
         Task::Reader { key, address } => bench::relay::read(&key, &address),
         Task::FarEnd { work, key, address } => bench::catalog::far_end(work, &key, &address),
         Task::Host { key } => bench::plans::host(&key),

@@ -57,6 +57,13 @@ pub(crate) fn printed(process: Child) -> Result<String> {
     Ok(String::from_utf8(ended.stdout)?)
 }
 
+/// As [`output`], but what it says on stderr is shown only if it fails.
+pub(crate) fn quietly(command: &mut Command) -> Result<String> {
+    let ended = command.output()?;
+    ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+    Ok(String::from_utf8(ended.stdout)?)
+}
+
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
     let status = command.status().with_context(|| format!("cannot start {program:?}"))?;

@@ -25,13 +25,15 @@ use crate::PublicationError;
 #[derive(Default)]
 pub(crate) struct Workers(Mutex<State>);
 
+type Made = OnceLock<Box<dyn Any + Send + Sync>>;
+
 #[derive(Default)]
 struct State {
     is_in_execute: bool,
     failure: Option<ExecuteError>,
     operators: Vec<Waker>,
     /// What the first worker to build an operator has made for all, and how many have taken it.
-    shared: HashMap<usize, (Arc<OnceLock<Box<dyn Any + Send + Sync>>>, usize)>,
+    shared: HashMap<usize, (Arc<Made>, usize)>,
     /// The topics that are to end for good, and those that are not.
     finishing: BTreeSet<String>,
     suspending: BTreeSet<String>,

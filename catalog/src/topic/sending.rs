@@ -213,7 +213,7 @@ impl<T: RemoteTimestamp> Topic<T> {
     fn prepare(
         &self,
         frontier: &Antichain<T>,
-    ) -> Result<Option<(Group<'_, T>, Vec<u8>)>, PublicationError> {
+    ) -> Result<Option<Prepared<'_, T>>, PublicationError> {
         let state = &mut *self.state.lock();
         if !PartialOrder::less_equal(&state.given, frontier) || state.has_left {
             return Err(PublicationError::Refused(format!(
@@ -386,6 +386,8 @@ impl<T> Drop for Topic<T> {
         }
     }
 }
+
+type Prepared<'a, T> = (Group<'a, T>, Vec<u8>);
 
 /// Data on its way into the queue. What is left of it when it is dropped is held again.
 struct Group<'a, T>(Vec<(T, Vec<u8>)>, &'a Mutex<State<T>>);

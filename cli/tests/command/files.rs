@@ -220,9 +220,9 @@ fn thousands_of_files_are_followed_on_few_handles_and_forgotten_once_deleted() {
     let sandbox = Sandbox::new();
     (0..5000).for_each(|n| sandbox.write(&format!("{n}.log"), rows(n..n + 1)));
     let script = "ulimit -n 256; \"$@\" & job=$!
-        counted() { \"$binary\" inspect out.jsonl.state 2>&1 | grep -q \"$1\" || ! kill -0 $job; }
+        counted() { \"$binary\" inspect out.jsonl.state $2 2>&1 | grep -q \"$1\" || ! kill -0 $job; }
         binary=$1; until counted '5000 counted'; do :; done; rm *.log
-        until counted 'files (0)'; do :; done; kill $job; wait $job";
+        until counted '\"files\": *\\[\\]' --json; do :; done; kill $job; wait $job";
     sandbox.shell(script, &counts("*.log"), "--follow --output out.jsonl").ok();
     assert!(
         fs::metadata(sandbox.path("out.jsonl.state/journal.sqlite")).unwrap().len() < 200 << 10

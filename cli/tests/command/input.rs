@@ -162,11 +162,10 @@ fn input_that_cannot_be_meant_fails_and_leaves_the_output_alone() {
     fails(
         "cut.jsonl.gz",
         &gzip(json_rows(0..9000))[..9000],
-        "cut.jsonl.gz: the archive is cut short",
+        "cut.jsonl.gz: the archive, or its JSON array, is cut short",
     );
     fails("grouped.csv", b"t;x\n1.200;0,5\n", "could be thousands");
-    fails("mac.csv", b"t\r1\r2\r", "bare carriage return");
-    fails("array.json", b"[\n{\"t\":1}]", "one JSON array");
+    fails("cut.json", b"[\n{\"t\":1},{\"t\":2}", "cut short");
     sandbox.run(&counts("none/*"), "--output out.jsonl").ends(1, "no file matches");
     assert_eq!(sandbox.read("out.jsonl"), "precious");
     assert_eq!(

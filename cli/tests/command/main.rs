@@ -1,5 +1,6 @@
 //! Drives the real binary on real files.
 
+mod cookbook;
 mod files;
 mod input;
 mod live;
@@ -10,3 +11,4 @@ mod recovery;
 mod sandbox;
 mod standby;
 mod topics;
+mod windows;

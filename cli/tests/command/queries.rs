@@ -137,15 +137,12 @@ fn a_bad_query_is_underlined_and_harms_nothing() {
         ),
         ("SELECT host, count(*) {} |GROUP| BY host", "add window_start"),
         ("SELECT |median|(t) {}", "the function median is not supported"),
-        ("SELECT t {} |ORDER| BY t", "ORDER BY is not supported"),
-        ("SELECT t {} |LIMIT| 1", "LIMIT is not supported"),
         ("SELECT |DISTINCT| t {}", "DISTINCT is not supported"),
-        ("SELECT t {} |JOIN| 'b.csv' ON true", "JOIN is not supported"),
         ("SELECT t {} WHERE t > |)|", "expected an expression"),
         ("SELECT t {} WHERE t + |'x'| > 1", "is not a number"),
         ("SELECT t, |t| {}", "two columns are called t"),
         ("SELECT t FROM |logs|", "this is not a source"),
-        ("SELECT t FROM |hop|('a.csv', t, 1, 2)", "hop(…) is not supported"),
+        ("SELECT t FROM |slide|('a.csv', t, 1, 2)", "slide(…) is not supported"),
         ("SELECT t FROM tumble('a.csv', t, INTERVAL |'1 fortnight'|)", "not a length of time"),
         ("SELECT t FROM tumble('a.csv', t, INTERVAL |'0 s'|)", "from a microsecond"),
     ];
@@ -175,7 +172,7 @@ fn a_bad_query_is_underlined_and_harms_nothing() {
     for expr in deep.into_iter().chain([
         doubling,
         "sum(sum(t))".into(),
-        "count(DISTINCT t)".into(),
+        "sum(DISTINCT t)".into(),
         "'open".into(),
         String::new(),
     ]) {

@@ -18,6 +18,12 @@ pub struct Extreme<V, const GREATEST: bool>(Option<V>);
 
 impl<V, const GREATEST: bool> Extreme<V, GREATEST> {
     const WINS: Ordering = if GREATEST { Ordering::Greater } else { Ordering::Less };
+
+    /// The value so far.
+    #[inline]
+    pub fn get(&self) -> Option<&V> {
+        self.0.as_ref()
+    }
 }
 
 impl<V, const GREATEST: bool> Default for Extreme<V, GREATEST> {

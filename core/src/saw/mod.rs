@@ -6,22 +6,40 @@
 //! **Law:** split any input anywhere, export, and merge in any order: the result has the same bits
 //! as one saw's. [`laws::check_saw`](crate::laws::check_saw) tests that.
 
+mod codec;
 mod count;
+mod distinct;
 mod extreme;
 mod float_sum;
+mod hub;
 mod mean;
+mod ordered;
+mod queue;
+mod sharded;
 mod slots;
 mod sum;
 mod table;
+mod top;
+mod variance;
+mod window;
 
 use std::fmt;
 
+pub use codec::{CodingError, ValueDecoder, ValueEncoder};
 pub use count::Count;
+pub use distinct::Distinct;
 pub use extreme::{Extreme, Max, Min};
+pub use hub::{Hub, TopicId, Transform, TransformFn, TransformSpec};
 pub use mean::Mean;
+pub use ordered::{First, Last, Outermost};
+pub use queue::{Par, Queue};
+pub use sharded::ShardedTable;
 pub use slots::Slots;
 pub use sum::Sum;
 pub use table::Table;
+pub use top::TopK;
+pub use variance::Variance;
+pub use window::{SeqId, Window, WindowSpec};
 
 /// What a saw is fed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +57,12 @@ impl<K, V> Datum<K, V> {
     #[inline]
     pub fn new(key: K, value: V) -> Self {
         Datum { key, value, order: None }
+    }
+
+    /// The same datum, at `order`.
+    #[inline]
+    pub fn at(self, order: i64) -> Self {
+        Datum { order: Some(order), ..self }
     }
 }
 
@@ -118,6 +142,26 @@ pub enum SawError {
     NotFinite,
     /// A column named a slot that holds no saw.
     NoSuchSlot(usize),
+    /// The saw goes by order, and the datum has none.
+    Unordered,
+    /// The datum's frame has slid out of a window.
+    TooOld {
+        /// The window's name.
+        window: String,
+        /// The frame.
+        id: SeqId,
+    },
+    /// The datum is further past a window's newest frame than that allows.
+    TooNew {
+        /// The window's name.
+        window: String,
+        /// The frame.
+        id: SeqId,
+    },
+    /// The transform with this name would close a cycle.
+    Cycle(String),
+    /// A saw has panicked on its thread.
+    Panicked,
     /// A reason of the saw's own.
     Other(String),
 }
@@ -128,6 +172,15 @@ impl fmt::Display for SawError {
             SawError::Overflow => f.write_str("the result is too large to represent"),
             SawError::NotFinite => f.write_str("an infinity or a NaN cannot be summed"),
             SawError::NoSuchSlot(slot) => write!(f, "there is no saw at slot {slot}"),
+            SawError::Unordered => f.write_str("the datum has no order"),
+            SawError::TooOld { window, id } => {
+                write!(f, "the frame {id} has left the window {window:?}")
+            }
+            SawError::TooNew { window, id } => {
+                write!(f, "the frame {id} is too far ahead of the window {window:?}")
+            }
+            SawError::Cycle(name) => write!(f, "the transform {name:?} would close a cycle"),
+            SawError::Panicked => f.write_str("the saw has panicked"),
             SawError::Other(reason) => f.write_str(reason),
         }
     }

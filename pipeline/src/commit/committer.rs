@@ -158,10 +158,16 @@ impl Committer {
     ) -> Result<(), JobError> {
         let Decision { standing, source, rows, rejects } = decision;
         let mut results = if rows.is_empty() { std::mem::take(&mut self.buffer) } else { rows };
+        let selection = closed.first().map(|closed| closed.selection).unwrap_or_default();
         let (lines, pieces): (Vec<_>, Vec<_>) =
             closed.into_iter().map(|closed| (closed.lines, closed.piece)).unzip();
         let with_marks = self.outputs[0].as_ref().is_some_and(|output| output.sink.wants_marks());
-        Lines::merge(&lines.into_iter().flatten().collect::<Vec<_>>(), with_marks, &mut results);
+        Lines::merge(
+            &lines.into_iter().flatten().collect::<Vec<_>>(),
+            selection,
+            with_marks,
+            &mut results,
+        );
         if with_marks && std::mem::replace(&mut self.marked, standing.closed) != standing.closed {
             Mark::Closed(standing.closed).write(&mut results);
         }

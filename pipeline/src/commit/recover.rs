@@ -21,6 +21,7 @@ const PAGE_BYTES: usize = 4 << 20;
 pub struct Restored {
     shards: Vec<Mutex<Vec<u8>>>,
     oldest_piece: BTreeMap<u8, u64>,
+    pub(crate) closed: EventTime,
 }
 
 impl Restored {
@@ -107,6 +108,7 @@ impl Recovered {
         let windows = Restored {
             shards: shards.into_iter().map(Mutex::new).collect(),
             oldest_piece: ledger.oldest_piece.clone(),
+            closed: ledger.standing.closed,
         };
         Ok(Recovered { remap: handle.remap().clone(), windows, ledger, bindings: journal, pending })
     }

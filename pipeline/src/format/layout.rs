@@ -143,9 +143,6 @@ impl Head {
             return Err("its lines end in a bare carriage return; save it with LF or CRLF");
         }
         let (layout, start) = if delimiters.is_empty() {
-            if text[0] == b'[' && text[1..].trim_ascii_start().starts_with(b"{") {
-                return Err("it is one JSON array; write one object a line, as `jq -c '.[]'` does");
-            }
             (Layout::Json, start)
         } else {
             let Some((layout, len)) = header(&bytes[start..], all, &delimiters, fields) else {

@@ -54,6 +54,7 @@ pub(super) struct Run {
     /// The end of the oldest open window.
     next_end: Option<EventTime>,
     warned: bool,
+    needs_all: bool,
     is_withholding: bool,
     /// Why no window may close. The tick that found it out still hands on its rejects, unless
     /// it has results too.
@@ -107,6 +108,7 @@ impl<S: Source> Leader<S> {
         offers: &[Offer],
     ) -> Result<(Verdict, Decision), JobError> {
         self.run.ticks += 1;
+        self.run.needs_all = offers.iter().any(|offer| offer.needs_all);
         let mut chunks = Vec::new();
         for report in reports {
             chunks.extend(report.chunks);
@@ -118,6 +120,9 @@ impl<S: Source> Leader<S> {
         )?;
         let progress = self.progress();
 
+        if self.run.needs_all && progress.live {
+            return Err(JobError::Failed("ORDER BY and LIMIT need input that ends".to_owned()));
+        }
         let (mut rows, mut rejects) = (Vec::new(), Vec::new());
         for (_, notes) in chunks {
             if let Some(reject) = notes.first_ambiguous.filter(|_| !progress.live) {
@@ -210,6 +215,7 @@ impl<S: Source> Leader<S> {
         match progress.phase {
             _ if self.run.refusal.is_some() => self.standing.watermark,
             Phase::Ended => EventTime::MAX,
+            _ if self.run.needs_all => self.standing.watermark,
             // The name may be a mistake, which must not reach the output.
             Phase::Reading if self.missing_name().is_some() => self.standing.watermark,
             Phase::Waiting(_) if !progress.live && self.missing_name().is_some() => {

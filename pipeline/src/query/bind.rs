@@ -9,6 +9,7 @@ use tidemill_core::{Number, Value};
 use super::QueryError;
 use super::expr::{Aggregate, Arithmetic, Comparison, Expr, Kind, Label, Op, Pattern};
 use super::interval;
+use super::lookup::Joined;
 use crate::format::Field;
 use crate::time::{TimeReader, WindowSize};
 
@@ -28,6 +29,7 @@ pub(super) struct Binder {
     pub(super) outputs: Vec<(String, Expr)>,
     pub(super) times: TimeReader,
     pub(super) functions: Vec<String>,
+    pub(super) tables: Vec<Joined>,
     pub(super) depth: usize,
 }
 
@@ -131,7 +133,24 @@ impl Binder {
                     tests.into_iter().zip(results).flat_map(|(test, result)| [test, result]);
                 Expr::Call(Op::Case, pairs.chain(otherwise).collect())
             }
-            Sql::Floor { .. } | Sql::Ceil { .. } | Sql::Function(_) => self.function(expr)?,
+            Sql::IsDistinctFrom(a, b) | Sql::IsNotDistinctFrom(a, b) => {
+                let nulls = [a, b].map(|side| {
+                    self.bind(side).map(|it| Expr::call(Op::IsNull, [unambiguous(it)]))
+                });
+                let both_null = Expr::Call(Op::And, nulls.into_iter().collect::<Result<_, _>>()?);
+                let same = Expr::call(
+                    Op::Coalesce,
+                    [self.comparison(a, Comparison::Equal, b)?, both_null],
+                );
+                not_if(matches!(expr, Sql::IsDistinctFrom(..)), same)
+            }
+            Sql::Floor { .. }
+            | Sql::Ceil { .. }
+            | Sql::Function(_)
+            | Sql::Substring { .. }
+            | Sql::Trim { .. }
+            | Sql::Position { .. }
+            | Sql::Extract { .. } => self.function(expr)?,
             Sql::Interval(_) => {
                 return Err(QueryError::new(
                     expr.span(),
@@ -145,24 +164,37 @@ impl Binder {
         })
     }
 
-    fn name(&mut self, mut path: &[ast::Ident]) -> Expr {
-        if path.len() > 1
-            && self.alias.as_ref().is_some_and(|alias| alias.eq_ignore_ascii_case(&path[0].value))
-        {
-            path = &path[1..];
-        }
-        let is = |name: &str| matches!(path, [only] if only.value.eq_ignore_ascii_case(name));
+    fn name(&mut self, whole: &[ast::Ident]) -> Expr {
+        let is_source =
+            self.alias.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(&whole[0].value));
+        let named = self.tables.iter().position(|table| table.is_called(&whole[0]));
+        let is_qualified = whole.len() > 1 && (is_source || named.is_some());
+        let (path, named) = (&whole[usize::from(is_qualified)..], named.filter(|_| is_qualified));
+        let is = |name: &str| {
+            named.is_none() && matches!(path, [only] if only.value.eq_ignore_ascii_case(name))
+        };
         if self.windowed && is("window_start") {
             return Expr::call(Op::WindowStart, [Expr::Time]);
         } else if self.windowed && is("window_end") {
             return Expr::call(Op::WindowEnd, [Expr::Time]);
-        } else if let Some((_, output)) = self.outputs.iter().find(|(name, _)| is(name)) {
+        } else if let Some((_, output)) =
+            self.outputs.iter().find(|(name, _)| !is_qualified && is(name))
+        {
             return output.clone();
         }
-        let field = Field(path.iter().map(|part| part.value.clone()).collect());
-        let label = Label(field.to_string());
+        let column = Field(path.iter().map(|part| part.value.clone()).collect());
+        // A table's own name for a column is one that no row can have.
+        let field =
+            named.map_or(column.clone(), |at| Field(vec![format!("\0{at}"), column.to_string()]));
+        let label =
+            Label(named.map_or(column.to_string(), |_| format!("{}.{column}", whole[0].value)));
         let index =
             self.fields.iter().position(|(known, _)| *known == field).unwrap_or_else(|| {
+                let holder =
+                    self.tables.iter().position(|table| !is_qualified && table.has(&path[0]));
+                if let Some(table) = named.or(holder) {
+                    self.tables[table].join.fills.push((self.fields.len(), column));
+                }
                 self.fields.push((field, Span::union_iter(path.iter().map(|part| part.span))));
                 self.fields.len() - 1
             });
@@ -193,10 +225,14 @@ impl Binder {
             BinaryOperator::Plus | BinaryOperator::Minus
                 if matches!(right, ast::Expr::Interval(_)) =>
             {
-                let WindowSize::Micros(micros) = interval::read(right)? else {
-                    return Err(QueryError::unsupported(right.span(), "adding months"));
+                let shift = match (interval::read(right)?, *op == BinaryOperator::Plus) {
+                    (WindowSize::Micros(micros), adds) => {
+                        Op::Shift(if adds { micros } else { -micros })
+                    }
+                    (WindowSize::Months(months), adds) => {
+                        Op::ShiftMonths(if adds { months } else { months.saturating_neg() })
+                    }
                 };
-                let shift = Op::Shift(if *op == BinaryOperator::Plus { micros } else { -micros });
                 return Ok(Expr::call(shift, [self.bind_as(Kind::Time, left)?]));
             }
             BinaryOperator::Plus => (Op::Arithmetic(Arithmetic::Add), Kind::Number),

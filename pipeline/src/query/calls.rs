@@ -1,20 +1,41 @@
 //! Binds calls: functions, aggregates and casts.
 
+use regex::bytes::Regex;
 use sqlparser::ast::{self, DataType, FunctionArg, FunctionArgExpr, Spanned};
 use tidemill_core::{Number, Value};
 
-use super::QueryError;
-use super::bind::{Binder, Bound, numerals, unambiguous};
-use super::expr::{Aggregate, Comparison, Expr, Function, Kind, Op};
+use super::bind::{Binder, Bound, constant_text, numerals, unambiguous};
+use super::builtins::{self, Builtin};
+use super::expr::{Arithmetic, Comparison, Expr, Function, Kind, Op, Pattern};
+use super::{QueryError, aggregates, interval};
+use crate::time::{DAY, Panes, TimeZone, WindowSize, Windowing};
 
-const NAMES: [&str; 14] = [
-    "abs", "avg", "ceil", "coalesce", "count", "floor", "length", "lower", "max", "min", "nullif",
-    "round", "sum", "upper",
+/// The functions that the binder takes apart itself.
+const FORMS: [&str; 18] = [
+    "abs",
+    "ceil",
+    "coalesce",
+    "concat",
+    "date_diff",
+    "date_part",
+    "date_trunc",
+    "export",
+    "floor",
+    "greatest",
+    "ifnull",
+    "least",
+    "length",
+    "lower",
+    "nullif",
+    "round",
+    "time_bucket",
+    "upper",
 ];
 
 impl Binder {
     pub(super) fn function(&mut self, expr: &ast::Expr) -> Bound {
         let plain = ast::CeilFloorKind::DateTimeField(ast::DateTimeField::NoDateTime);
+        let named = |name| builtins::find(name).unwrap_or_default();
         let call = match expr {
             ast::Expr::Floor { expr, field } if *field == plain => {
                 return self.unary(Function::Floor, Kind::Number, expr);
@@ -22,16 +43,43 @@ impl Binder {
             ast::Expr::Ceil { expr, field } if *field == plain => {
                 return self.unary(Function::Ceil, Kind::Number, expr);
             }
+            ast::Expr::Extract { field, expr: time, .. } => {
+                return self.part(field.to_string().trim_matches('\''), time, expr);
+            }
+            ast::Expr::Position { expr: part, r#in } => {
+                return self.builtin(named("strpos"), &[r#in, part], expr);
+            }
+            ast::Expr::Substring {
+                expr: text, substring_from: Some(from), substring_for, ..
+            } => {
+                let args =
+                    Vec::from_iter([text, from].into_iter().chain(substring_for).map(|it| &**it));
+                return self.builtin(named("substring"), &args, expr);
+            }
+            ast::Expr::Trim { expr: text, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(ast::TrimWhereField::Leading) => "ltrim",
+                    Some(ast::TrimWhereField::Trailing) => "rtrim",
+                    _ => "trim",
+                };
+                let args = Vec::from_iter(
+                    [&**text]
+                        .into_iter()
+                        .chain(trim_what.as_deref())
+                        .chain(trim_characters.iter().flatten()),
+                );
+                return self.builtin(named(name), &args, expr);
+            }
             ast::Expr::Function(call) => call,
             _ => return Err(QueryError::unsupported(expr.span(), format!("`{expr}`"))),
         };
         let (name, span) = (call.name.to_string().to_lowercase(), call.name.span());
-        let args = arguments(call)?;
+        let (args, is_distinct) = (arguments(call)?, is_distinct(call));
         if self.functions.iter().any(|known| known.eq_ignore_ascii_case(&name)) {
             let args = args
                 .into_iter()
                 .collect::<Option<Vec<_>>>()
-                .filter(|args| !args.is_empty() && call.filter.is_none());
+                .filter(|args| !args.is_empty() && call.filter.is_none() && !is_distinct);
             let args = args
                 .ok_or_else(|| QueryError::new(span, format!("{name} takes one or more values")))?;
             return Ok(Expr::Call(
@@ -39,19 +87,63 @@ impl Binder {
                 args.into_iter().map(|arg| self.bind(arg)).collect::<Result<_, _>>()?,
             ));
         }
-        let aggregate = match name.as_str() {
-            "count" => Some(Aggregate::Count),
-            "sum" => Some(Aggregate::Sum),
-            "avg" | "mean" => Some(Aggregate::Avg),
-            "min" => Some(Aggregate::Min),
-            "max" => Some(Aggregate::Max),
-            _ => None,
-        };
-        match (name.as_str(), aggregate, &args[..]) {
-            ("count", Some(count), [] | [None]) => self.aggregate(count, None, call),
-            (_, Some(aggregate), &[Some(arg)]) => self.aggregate(aggregate, Some(arg), call),
-            (_, None, _) if call.filter.is_some() && NAMES.contains(&name.as_str()) => {
-                Err(QueryError::new(span, "FILTER belongs to aggregates"))
+        if let Some((_, aggregate)) = aggregates::NAMES.iter().find(|(known, _)| *known == name) {
+            return self.aggregate(*aggregate, &args, is_distinct, call);
+        }
+        let plain =
+            args.iter().copied().collect::<Option<Vec<_>>>().filter(|args| !args.is_empty());
+        let is_known = FORMS.contains(&name.as_str()) || builtins::find(&name).is_some();
+        match (name.as_str(), plain.as_deref(), &args[..]) {
+            _ if is_known && (call.filter.is_some() || is_distinct) => {
+                Err(QueryError::new(span, "FILTER and DISTINCT belong to aggregates"))
+            }
+            ("export", _, &[Some(aggregate)]) => self.export(aggregate),
+            ("concat", Some(parts), _) => {
+                parts.iter().try_fold(Expr::Literal("".into()), |before, part| {
+                    let part = Expr::call(
+                        Op::Coalesce,
+                        [self.bind_as(Kind::Text, part)?, Expr::Literal("".into())],
+                    );
+                    Ok(Expr::call(Op::Concat, [before, part]))
+                })
+            }
+            ("greatest" | "least", Some(values), _) => {
+                let values =
+                    values.iter().map(|value| self.bind(value)).collect::<Result<_, _>>()?;
+                let values = self.unify(values, expr)?.into_iter().map(numerals).collect();
+                Ok(Expr::Call(Op::Greatest(name == "greatest"), values))
+            }
+            ("date_part", _, &[Some(part), Some(time)]) => {
+                self.part(constant_text(part).unwrap_or_default(), time, part)
+            }
+            ("date_trunc", _, &[Some(part), Some(time)]) => {
+                self.truncated(interval::unit(part)?, time, part)
+            }
+            ("time_bucket", _, &[Some(size), Some(time)]) => {
+                self.truncated(interval::read(size)?, time, size)
+            }
+            ("date_diff", _, &[Some(part), Some(from), Some(to)]) => {
+                let WindowSize::Micros(micros @ ..=DAY) = interval::unit(part)? else {
+                    return Err(QueryError::unsupported(
+                        part.span(),
+                        "date_diff in units longer than a day",
+                    ));
+                };
+                let count = |time| {
+                    Expr::call(
+                        Op::Builtin(builtins::find("epoch_us").unwrap_or_default(), None),
+                        [time],
+                    )
+                };
+                let [to, from] = [to, from]
+                    .map(|time| self.truncated(WindowSize::Micros(micros), time, part).map(count));
+                let apart = Expr::call(Op::Arithmetic(Arithmetic::Subtract), [to?, from?]);
+                // Rounded, because a day may have 23 hours.
+                let units = Expr::call(
+                    Op::Arithmetic(Arithmetic::Divide),
+                    [apart, Expr::Literal(micros.into())],
+                );
+                Ok(Expr::call(Op::Function(Function::Exact(0, i128::MIN, i128::MAX)), [units]))
             }
             ("lower", _, &[Some(text)]) => self.unary(Function::Lower, Kind::Text, text),
             ("upper", _, &[Some(text)]) => self.unary(Function::Upper, Kind::Text, text),
@@ -68,7 +160,7 @@ impl Binder {
                     "the digits must be a constant from -18 to 18",
                 )),
             },
-            ("coalesce", _, [_, ..]) if args.iter().all(Option::is_some) => {
+            ("coalesce" | "ifnull", _, [_, ..]) if args.iter().all(Option::is_some) => {
                 let mut options = args
                     .iter()
                     .flatten()
@@ -84,11 +176,24 @@ impl Binder {
                 let same = self.comparison(value, Comparison::Equal, null)?;
                 Ok(Expr::call(Op::Case, [same, Expr::Literal(Value::Null), self.bind(value)?]))
             }
-            _ if NAMES.contains(&name.as_str()) => {
+            (_, Some(args), _) if let Some(index) = builtins::find(&name) => {
+                self.builtin(index, args, expr)
+            }
+            _ if is_known => {
                 Err(QueryError::new(expr.span(), format!("{name} does not take these arguments")))
             }
-            _ => Err(QueryError::unsupported(span, format!("the function {name}"))
-                .help(format!("there are {}; --place adds your own", NAMES.join(", ")))),
+            _ => {
+                let builtins = builtins::ALL.iter().flat_map(|builtin| builtin.names).copied();
+                let known = FORMS
+                    .into_iter()
+                    .chain(aggregates::NAMES.map(|(name, _)| name))
+                    .chain(builtins);
+                let nearest =
+                    crate::job::MissingName::among(&name, known).nearest.unwrap_or_default();
+                let nearest = if name == "median" { "quantile(…, 0.5)" } else { &nearest };
+                Err(QueryError::unsupported(span, format!("the function {name}"))
+                    .help(format!("the nearest is {nearest}; --place adds your own")))
+            }
         }
     }
 
@@ -96,38 +201,58 @@ impl Binder {
         Ok(Expr::call(Op::Function(function), [self.bind_as(takes, arg)?]))
     }
 
-    fn aggregate(
-        &mut self,
-        aggregate: Aggregate,
-        arg: Option<&ast::Expr>,
-        call: &ast::Function,
-    ) -> Bound {
-        // Within an aggregate, a name is the row's and never an output's.
-        let outputs = std::mem::take(&mut self.outputs);
-        let mut value = match (aggregate, arg) {
-            (_, None) => Expr::Literal(1.into()),
-            (Aggregate::Count, Some(arg)) => unambiguous(self.bind(arg)?),
-            (Aggregate::Sum | Aggregate::Avg, Some(arg)) => self.bind_as(Kind::Number, arg)?,
-            (Aggregate::Min | Aggregate::Max, Some(arg)) => numerals(self.bind(arg)?),
-        };
-        let ranked =
-            matches!(aggregate, Aggregate::Min | Aggregate::Max) && value.kind() == Kind::Any;
-        if let Some(filter) = &call.filter {
-            value = Expr::call(
-                Op::Case,
-                [self.bind_as(Kind::Bool, filter)?, value, Expr::Literal(Value::Null)],
-            );
+    fn truncated(&mut self, size: WindowSize, time: &ast::Expr, place: &ast::Expr) -> Bound {
+        Panes::new(Windowing::Tumble(size), TimeZone::UTC)
+            .map_err(|why| QueryError::new(place.span(), why))?;
+        Ok(Expr::call(Op::Truncate(size), [self.bind_as(Kind::Time, time)?]))
+    }
+
+    fn part(&mut self, name: &str, time: &ast::Expr, place: &ast::Expr) -> Bound {
+        let is_part = |index: &usize| builtins::ALL[*index].takes == [Kind::Time];
+        match builtins::find(name.to_lowercase().trim_end_matches('s')).filter(is_part) {
+            Some(index) => self.builtin(index, &[time], place),
+            None => {
+                Err(QueryError::unsupported(place.span(), format!("the part {name:?} of a time")))
+            }
         }
-        self.outputs = outputs;
-        if value.has_aggregate() {
-            return Err(QueryError::new(call.span(), "aggregates cannot nest"));
+    }
+
+    fn builtin(&mut self, index: usize, args: &[&ast::Expr], place: &ast::Expr) -> Bound {
+        let Builtin { names, takes, optional, .. } = builtins::ALL[index];
+        if !(takes.len() - optional..=takes.len()).contains(&args.len()) {
+            return Err(QueryError::new(
+                place.span(),
+                format!("{} does not take these arguments", names[0]),
+            ));
         }
-        let call = |value| Expr::call(Op::Aggregate(aggregate), [value]);
-        Ok(if ranked {
-            Expr::call(Op::Unranked, [call(Expr::call(Op::Ranked, [value]))])
-        } else {
-            call(value)
-        })
+        let pattern = names[0].starts_with("regexp").then(|| {
+            let wrong = |at: &ast::Expr, why: String| QueryError::new(at.span(), why);
+            let flags = args
+                .get(3)
+                .map_or(Some(""), |flags| constant_text(flags))
+                .filter(|it| it.chars().all(|c| "gi".contains(c)));
+            let flags = flags
+                .ok_or_else(|| wrong(args[3], "the options are 'g', 'i' or 'gi'".to_owned()))?;
+            let text = constant_text(args[1])
+                .ok_or_else(|| wrong(args[1], "a pattern must be a quoted constant".to_owned()))?;
+            let (start, end) = if names[0] == "regexp_full_match" { ("^", "$") } else { ("", "") };
+            let regex = Regex::new(&format!("{start}(?{}:{text}){end}", flags.replace('g', "")));
+            regex.map(Pattern).map_err(|why| {
+                wrong(
+                    args[1],
+                    format!(
+                        "this is no pattern: {}",
+                        why.to_string().lines().last().unwrap_or_default()
+                    ),
+                )
+            })
+        });
+        let values = args
+            .iter()
+            .zip(takes)
+            .map(|(arg, kind)| self.bind_as(*kind, arg))
+            .collect::<Result<_, _>>()?;
+        Ok(Expr::Call(Op::Builtin(index, pattern.transpose()?), values))
     }
 
     pub(super) fn cast(&mut self, value: Expr, to: &DataType, place: &ast::Expr) -> Bound {
@@ -181,6 +306,10 @@ impl Binder {
     }
 }
 
+fn is_distinct(call: &ast::Function) -> bool {
+    matches!(&call.args, ast::FunctionArguments::List(list) if list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct))
+}
+
 /// The arguments of a plain call, with `None` for `*`.
 pub(super) fn arguments(call: &ast::Function) -> Result<Vec<Option<&ast::Expr>>, QueryError> {
     let refuse = |what: &str| Err(QueryError::unsupported(call.span(), what));
@@ -189,8 +318,6 @@ pub(super) fn arguments(call: &ast::Function) -> Result<Vec<Option<&ast::Expr>>,
     };
     if call.over.is_some() {
         return refuse("OVER");
-    } else if list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct) {
-        return refuse("DISTINCT");
     }
     let bare = list.clauses.is_empty()
         && call.within_group.is_empty()

@@ -10,16 +10,17 @@ use tidemill_core::{Batch, Number, Value};
 
 use super::expr::{Arithmetic, Comparison, Expr, Function, Op};
 use super::render::Plain;
-use super::{Functions, scalar};
+use super::{Functions, builtins, scalar};
 use crate::JobError;
 use crate::format::number::short_decimal;
 use crate::format::{Chunk, Field, quoted};
-use crate::time::{TimeError, TimeReader, Tumble, epoch};
+use crate::time::{self, Panes, TimeError, TimeReader, TimeZone, Tumble, epoch};
 
 /// What evaluation keeps between batches.
 pub(super) struct Tools {
     pub(super) times: TimeReader,
-    pub(super) windows: Option<Tumble>,
+    pub(super) panes: Option<Panes>,
+    pub(super) zone: TimeZone,
     pub(super) plain: Plain,
     /// Whether the user has said which cells are null.
     pub(super) nulls_known: bool,
@@ -41,7 +42,7 @@ pub(super) struct Evaluator<'a> {
 const KNOWN_MAX: usize = 64;
 
 /// The length of the prefix of [`Op::Ranked`]. It is stored with the state of `min` and `max`.
-const RANK_BYTES: usize = 10;
+pub(super) const RANK_BYTES: usize = 10;
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(batch: &'a Batch, chunk: Option<&'a Chunk>, tools: &'a mut Tools) -> Self {
@@ -70,7 +71,7 @@ impl<'a> Evaluator<'a> {
     /// `subject` is the first argument, for messages.
     fn call(&mut self, op: &Op, subject: &Expr, inputs: &[Arc<Column>]) -> Arc<Column> {
         let (input, rows) = (&inputs[0], self.batch.rows());
-        let Tools { times, windows, plain, nulls_known, functions, failure } = &mut *self.tools;
+        let Tools { times, panes, zone, plain, nulls_known, functions, failure } = &mut *self.tools;
         let mut fault =
             |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
                 let message = format!("{subject}: {} {why}", quoted(&plain.text(value)));
@@ -160,8 +161,9 @@ impl<'a> Evaluator<'a> {
                 let start = *op == Op::WindowStart;
                 let quick = |_, cell| {
                     let Cell::Timestamp(time) = cell else { return None };
-                    let window = windows.as_mut()?.window(time);
-                    Some(Cell::Timestamp(if start { window.start } else { window.end }))
+                    let panes = panes.as_mut()?;
+                    let end = panes.of(time).id;
+                    Some(Cell::Timestamp(if start { panes.start(end) } else { end }))
                 };
                 map_after(input, quick, |_, _| Cell::Null)
             }
@@ -240,6 +242,61 @@ impl<'a> Evaluator<'a> {
                 }
                 _ => fault(out, Fault::Invalid, value, &"moves out of the calendar"),
             }),
+            Op::ShiftMonths(months) => map(input, |value, out| {
+                let local = if let Scalar::Timestamp(at) = value {
+                    Some(time::timestamp(at).to_zoned_datetime(zone.clone()))
+                } else {
+                    None
+                };
+                let moved = local.and_then(|it| {
+                    it.checked_add(jiff::Span::new().try_months(*months).ok()?).ok()
+                });
+                let moved = moved
+                    .map(|it| it.timestamp().as_microsecond())
+                    .filter(|it| time::RANGE.contains(it));
+                moved.map_or_else(
+                    || fault(out, Fault::Invalid, value, &"moves out of the calendar"),
+                    Cell::Timestamp,
+                )
+            }),
+            Op::Truncate(size) => {
+                let mut windows = Tumble::new(*size, zone.clone());
+                map(input, |value, _| match (value, &mut windows) {
+                    (Scalar::Timestamp(time), Some(windows)) => {
+                        Cell::Timestamp(windows.window(time).start)
+                    }
+                    _ => Cell::Null,
+                })
+            }
+            Op::Builtin(index, pattern) => {
+                let (call, pattern, mut values) =
+                    (builtins::ALL[*index].call, pattern.as_ref().map(|it| &it.0), Vec::new());
+                Column::build(rows, |row, out| {
+                    values.clear();
+                    values.extend(inputs.iter().map(|input| input.get(row)));
+                    match values
+                        .iter()
+                        .filter(|value| matches!(value, Scalar::Null | Scalar::Fault(..)))
+                        .max()
+                    {
+                        Some(unknown) => out.store(*unknown),
+                        None => call(&mut builtins::Row { values: &values, zone, pattern, out })
+                            .unwrap_or_else(|why| fault(out, Fault::Invalid, values[0], &why)),
+                    }
+                })
+            }
+            Op::Greatest(greatest) => Column::build(rows, |row, out| {
+                let values = inputs
+                    .iter()
+                    .map(|input| input.get(row))
+                    .filter(|it| !matches!(it, Scalar::Null));
+                let fault = values.clone().find(|value| matches!(value, Scalar::Fault(..)));
+                out.store(
+                    fault
+                        .or(if *greatest { values.max() } else { values.min() })
+                        .unwrap_or(Scalar::Null),
+                )
+            }),
             Op::Concat => zip(input, &inputs[1], |a, b, out| {
                 out.store(Scalar::Text(&[plain.text(a), plain.text(b)].concat()))
             }),
@@ -280,7 +337,9 @@ impl<'a> Evaluator<'a> {
                 failure.get_or_insert(error);
                 Column::repeat(Scalar::Null, rows)
             }),
-            Op::Aggregate(_) => unreachable!("the compiler turns aggregates into columns"),
+            Op::Aggregate(_) | Op::Export(..) => {
+                unreachable!("the compiler turns aggregates into columns")
+            }
         })
     }
 }

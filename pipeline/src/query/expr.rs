@@ -7,8 +7,11 @@ use regex::bytes::Regex;
 use tidemill_core::Value;
 
 use super::Input;
+use super::builtins;
+use super::lookup::Join;
+use super::ranking::Ranking;
 use crate::format::Field;
-use crate::time::{self, TimeZone, WindowSize};
+use crate::time::{self, TimeZone, WindowSize, Windowing};
 
 /// All that decides a query's results. Two queries mean the same if their programs are equal.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,18 +19,42 @@ pub(super) struct Program {
     pub(super) source: Input,
     /// What is decoded. [`Expr::Input`] numbers these, then the record's text, then its time.
     pub(super) fields: Vec<Field>,
-    pub(super) window: Option<(Expr, WindowSize)>,
+    pub(super) window: Option<(Expr, Windowing)>,
+    pub(super) joins: Vec<Join>,
     pub(super) filter: Option<Expr>,
     /// Without one, each row gives a line.
     pub(super) grouping: Option<Grouping>,
-    /// Over a row or, with a grouping, over its keys and then its aggregates.
+    /// Over a row or, with a grouping, over its window's start and end, its keys and its aggregates.
     pub(super) outputs: Vec<(String, Expr)>,
+    /// Its keys are over the same.
+    pub(super) ranking: Ranking,
+}
+
+impl Program {
+    /// Whether rows wait in windows, and do not go straight to the output.
+    pub(super) fn gathers(&self) -> bool {
+        self.grouping.is_some() || !self.ranking.is_empty()
+    }
+
+    /// Whether the field at `index` comes from a table.
+    pub(super) fn is_joined(&self, index: usize) -> bool {
+        self.joins.iter().flat_map(|join| &join.fills).any(|(filled, _)| *filled == index)
+    }
+}
+
+/// One call of an aggregate.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Folded {
+    pub(super) aggregate: Aggregate,
+    pub(super) args: Vec<Expr>,
+    /// As in [`Op::Export`], if its state is wanted and not its result.
+    pub(super) export: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Grouping {
     pub(super) keys: Vec<Expr>,
-    pub(super) aggregates: Vec<(Aggregate, Expr)>,
+    pub(super) aggregates: Vec<Folded>,
     /// What the outputs compute from the keys. Tried on each row, which can still be set aside.
     pub(super) checks: Vec<Expr>,
     pub(super) having: Option<Expr>,
@@ -37,7 +64,7 @@ pub(super) struct Grouping {
 pub(super) enum Expr {
     /// A column of the batch, and what to call it.
     Input(usize, Label),
-    /// The time of the row, or some time within the group's window: the batch's last column.
+    /// The time of the row, which is the batch's last column.
     Time,
     Literal(Value),
     Call(Op, Vec<Expr>),
@@ -82,6 +109,13 @@ pub(super) enum Op {
     Arithmetic(Arithmetic),
     /// Adds microseconds to a time.
     Shift(i64),
+    ShiftMonths(i32),
+    /// The start of the tumbling window that a time is in.
+    Truncate(WindowSize),
+    /// One of [`builtins::ALL`].
+    Builtin(usize, Option<Pattern>),
+    /// The greatest of the values that are not null, or else the least.
+    Greatest(bool),
     Concat,
     And,
     Or,
@@ -97,15 +131,38 @@ pub(super) enum Op {
     External(String),
     /// Replaced by a column before anything is evaluated.
     Aggregate(Aggregate),
+    /// The same, for its state. The flag says whether its text is [`Ranked`](Op::Ranked).
+    Export(Aggregate, bool),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// **Exports store these**, so new ones go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Aggregate {
     Count,
     Sum,
     Avg,
     Min,
     Max,
+    Distinct,
+    ApproxDistinct,
+    Variance,
+    Stddev,
+    ArgMin,
+    ArgMax,
+    /// With the bits of its fraction.
+    Quantile(u64),
+    Merge,
+    /// Of a session.
+    Extent,
+}
+
+impl fmt::Display for Aggregate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Aggregate::Quantile(q) => write!(f, "quantile {}", f64::from_bits(*q)),
+            other => f.write_str(&format!("{other:?}").to_lowercase()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -200,9 +257,16 @@ impl Expr {
             Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
         };
         match op {
-            Op::External(_) => Kind::Any,
+            Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
+            Op::Builtin(index, _) => builtins::ALL[*index].gives,
+            Op::Export(..) => Kind::Text,
+            Op::ShiftMonths(_) | Op::Truncate(_) => Kind::Time,
+            Op::Greatest(_) => common(&mut args.iter()),
             Op::Numerals | Op::Ranked | Op::Unranked | Op::Unambiguous | Op::Filename => Kind::Any,
-            Op::Try | Op::Aggregate(Aggregate::Min | Aggregate::Max) => args[0].kind(),
+            Op::Try
+            | Op::Aggregate(
+                Aggregate::Min | Aggregate::Max | Aggregate::ArgMin | Aggregate::ArgMax,
+            ) => args[0].kind(),
             Op::Case => common(&mut args.iter().skip(1).step_by(2).chain(args.last())),
             Op::Coalesce => common(&mut args.iter()),
             Op::Timestamp | Op::WindowStart | Op::WindowEnd | Op::Shift(_) => Kind::Time,
@@ -226,7 +290,11 @@ impl Expr {
     }
 
     pub(super) fn has_aggregate(&self) -> bool {
-        self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_), _)))
+        self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_) | Op::Export(..), _)))
+    }
+
+    pub(super) fn has_window(&self) -> bool {
+        self.parts().any(|part| matches!(part, Expr::Call(Op::WindowStart | Op::WindowEnd, _)))
     }
 
     /// What a conversion to a time is applied to.
@@ -284,7 +352,8 @@ impl fmt::Display for Expr {
             Op::Function(Function::Exact(scale, ..)) => format!("exact({}, {scale})", args[0]),
             Op::External(function) => call(function.clone()),
             Op::Function(function) => call(name(function)),
-            Op::Aggregate(aggregate) => call(name(aggregate)),
+            Op::Aggregate(aggregate) => call(aggregate.to_string()),
+            Op::Builtin(index, _) => call(builtins::ALL[*index].names[0].to_owned()),
             other => call(name(other)),
         })
     }

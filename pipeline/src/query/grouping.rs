@@ -6,17 +6,23 @@ use tidemill_core::{Number, Value};
 
 use super::QueryError;
 use super::bind::Binder;
-use super::expr::{Expr, Grouping, Kind, Label, Op};
+use super::expr::{Aggregate, Expr, Folded, Grouping, Kind, Label, Op};
 use super::select::row_level;
+use crate::time::Windowing;
+
+/// A group's columns begin with its window's start and end.
+pub(super) const BOUNDS: usize = 2;
 
 pub(super) struct Grouper(Grouping);
 
 impl Grouper {
-    /// The query's grouping, if it has one. `outputs` then become expressions over its groups.
+    /// The query's grouping, if it has one. `outputs` and `ranked_by` then become expressions over its groups.
     pub(super) fn of(
         select: &ast::Select,
         binder: &mut Binder,
         outputs: &mut [(String, Expr)],
+        ranked_by: &mut [Expr],
+        windowing: Option<Windowing>,
         group_by: Span,
     ) -> Result<Option<Grouping>, QueryError> {
         // A name that the outputs read as a column stays that column.
@@ -39,7 +45,7 @@ impl Grouper {
         };
         if keys.is_empty()
             && select.having.is_none()
-            && !outputs.iter().any(|(_, expr)| expr.has_aggregate())
+            && !outputs.iter().map(|(_, expr)| expr).chain(&*ranked_by).any(Expr::has_aggregate)
         {
             return Ok(None);
         }
@@ -49,6 +55,10 @@ impl Grouper {
                 .help("add window_start to GROUP BY"));
         }
         keys.retain(|key| !is_window(key));
+        // What is computed from the window alone is the same in all of its rows.
+        keys.retain(|key| {
+            !key.has_window() || key.parts().any(|part| matches!(part, Expr::Input(..)))
+        });
 
         let is_key = |name: &str| {
             keys.iter().any(
@@ -57,6 +67,16 @@ impl Grouper {
         };
         binder.outputs = outputs.iter().filter(|(name, _)| !is_key(name)).cloned().collect();
         let mut grouper = Grouper(Grouping { keys, ..Grouping::default() });
+        if let Some(Windowing::Session(_)) = windowing {
+            grouper.0.aggregates.push(Folded {
+                aggregate: Aggregate::Extent,
+                args: vec![Expr::Time],
+                export: None,
+            });
+        }
+        for expr in ranked_by {
+            *expr = grouper.lift(expr, group_by, false)?;
+        }
         for ((_, expr), item) in outputs.iter_mut().zip(&select.projection) {
             *expr = grouper.lift(expr, item.span(), false)?;
         }
@@ -94,26 +114,28 @@ impl Grouper {
         if let Some(index) =
             exact.or_else(|| keys.iter().position(|key| same_but_for_case(key, expr)))
         {
-            return Ok(column(index));
+            return Ok(column(BOUNDS + index));
         }
         match expr {
             Expr::Time | Expr::Literal(_) => Ok(expr.clone()),
+            Expr::Call(Op::WindowStart, _) => Ok(column(0)),
+            Expr::Call(Op::WindowEnd, _) => Ok(column(1)),
             Expr::Input(..) => {
                 let help = "add it to GROUP BY, or put it in an aggregate such as max(…)";
                 Err(QueryError::new(span, format!("{expr} is neither grouped nor aggregated"))
                     .help(help))
             }
-            Expr::Call(Op::Aggregate(aggregate), args) => {
-                let call = (*aggregate, args[0].clone());
+            Expr::Call(op @ (Op::Aggregate(aggregate) | Op::Export(aggregate, _)), args) => {
+                let export =
+                    if let Op::Export(_, is_ranked) = op { Some(*is_ranked) } else { None };
+                let call = Folded { aggregate: *aggregate, args: args.clone(), export };
                 let known = aggregates.iter().position(|known| *known == call);
                 let index = known.unwrap_or(aggregates.len());
                 aggregates.extend(known.is_none().then_some(call));
-                Ok(column(keys.len() + index))
+                Ok(column(BOUNDS + keys.len() + index))
             }
             Expr::Call(op, args) => {
-                let check = !checked
-                    && !expr.has_aggregate()
-                    && !matches!(op, Op::WindowStart | Op::WindowEnd);
+                let check = !checked && !expr.has_aggregate() && !expr.has_window();
                 checks.extend(check.then(|| expr.clone()));
                 // The branch of a choice is not wanted for every row, so a fault in it may be none.
                 let checked = checked

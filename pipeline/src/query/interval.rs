@@ -24,6 +24,15 @@ pub(super) fn read(expr: &ast::Expr) -> Result<WindowSize, QueryError> {
     })
 }
 
+/// One of the unit that `name` names, as in `date_trunc('hour', …)`.
+pub(super) fn unit(name: &ast::Expr) -> Result<WindowSize, QueryError> {
+    let size = super::bind::constant_text(name)
+        .and_then(|name| parse(&format!("1 {}", name.to_lowercase())));
+    size.ok_or_else(|| {
+        QueryError::new(name.span(), "this is not a unit of time").help("write it as 'hour'")
+    })
+}
+
 fn parse(mut text: &str) -> Option<WindowSize> {
     let (mut micros, mut months) = (0i128, 0i128);
     while !text.trim().is_empty() {

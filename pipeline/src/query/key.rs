@@ -84,6 +84,28 @@ pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
     }
 }
 
+/// A row that waits to be ranked, as the key of a group.
+#[derive(serde::Deserialize)]
+pub(super) struct RankedRow<'a> {
+    pub(super) file: &'a [u8],
+    pub(super) number: u64,
+    #[serde(borrow)]
+    pub(super) ranks: [&'a [u8]; 2],
+    pub(super) line: &'a [u8],
+}
+
+impl<'a> RankedRow<'a> {
+    pub(super) fn encode(&self) -> postcard::Result<Vec<u8>> {
+        let [file, first, second, line] =
+            [self.file, self.ranks[0], self.ranks[1], self.line].map(serde_bytes::Bytes::new);
+        postcard::to_stdvec(&(file, self.number, first, second, line))
+    }
+
+    pub(super) fn decode(key: &'a [u8]) -> postcard::Result<RankedRow<'a>> {
+        postcard::from_bytes(key)
+    }
+}
+
 /// Appends bytes that sort as values do: booleans, numbers and text that is a number, times, other
 /// text, JSON, and nulls last.
 #[inline]

@@ -8,7 +8,9 @@ use tidemill_core::value::{Cell, Column, Scalar};
 use tidemill_core::{Batch, Executor, Opaque, Plan, Registry, Value};
 
 use super::eval::{Evaluator, Tools};
-use super::expr::Program;
+use super::expr::{Aggregate, Folded, Program};
+use super::grouping::BOUNDS;
+use super::key::RankedRow;
 use super::render::Plain;
 use super::saws::Saws;
 use super::steps::{self, ALL_TIME, Desk};
@@ -16,8 +18,8 @@ use super::{Query, is_filename, key};
 use crate::JobError;
 use crate::format::{Chunk, Decoder};
 use crate::job::{Fold, MissingName, Notes};
-use crate::time::{TimeReader, Tumble};
-use crate::window::{Aggregation, Groups, Lines};
+use crate::time::{Panes, TimeReader, Windowing};
+use crate::window::{Aggregation, Extent, Groups, Lines, Selection};
 
 /// One worker's part of a [`Query`].
 pub struct QueryLogic {
@@ -29,13 +31,9 @@ pub struct QueryLogic {
 }
 
 fn saws(program: &Program) -> Saws {
-    Saws::new(
-        program
-            .grouping
-            .iter()
-            .flat_map(|grouping| &grouping.aggregates)
-            .map(|(aggregate, _)| *aggregate),
-    )
+    // Rows that wait to be ranked are counted, in case two cannot be told apart.
+    let count = [Folded { aggregate: Aggregate::Count, args: Vec::new(), export: None }];
+    Saws::new(program.grouping.as_ref().map_or(&count[..], |grouping| &grouping.aggregates).iter())
 }
 
 impl QueryLogic {
@@ -45,7 +43,8 @@ impl QueryLogic {
         let program = &Arc::new(Program::clone(&query.program));
         let tools = Tools {
             times: TimeReader::new(zone.clone(), options.time_format.clone()),
-            windows: program.window.as_ref().and_then(|(_, size)| Tumble::new(*size, zone.clone())),
+            panes: program.window.as_ref().and_then(|(_, it)| Panes::new(*it, zone.clone()).ok()),
+            zone: zone.clone(),
             plain: Plain::new(zone.clone()),
             nulls_known: !options.read.nulls.is_empty(),
             functions: query.functions.clone(),
@@ -56,7 +55,7 @@ impl QueryLogic {
             decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone()),
             tools,
             renderer: query.renderer(),
-            zone: zone.clone(),
+            lookups: query.lookups.clone(),
             groups: Groups::new(saws(program)),
             notes: Notes::default(),
             set_aside: Vec::new(),
@@ -120,14 +119,13 @@ impl Fold<Chunk> for QueryLogic {
 
     fn missing_names(&self) -> Vec<MissingName> {
         let decoder = &self.desk.lock().decoder;
-        let missing = self
-            .program
-            .fields
-            .iter()
-            .zip(decoder.found())
-            .filter(|(field, found)| !**found && !is_filename(field));
+        let missing = self.program.fields.iter().zip(decoder.found()).enumerate().filter(
+            |(index, (field, found))| {
+                !**found && !is_filename(field) && !self.program.is_joined(*index)
+            },
+        );
         missing
-            .map(|(field, _)| {
+            .map(|(_, (field, _))| {
                 MissingName::among(&field.to_string(), decoder.offered().iter().map(String::as_str))
             })
             .collect()
@@ -141,9 +139,29 @@ impl Aggregation for QueryLogic {
         saws(&self.program)
     }
 
+    fn panes(&self) -> Option<Panes> {
+        self.desk.lock().tools.panes.clone()
+    }
+
+    fn extent(&self, saws: &Saws, slot: usize) -> Extent {
+        saws.extent(slot)
+    }
+
+    fn selection(&self) -> Selection {
+        self.program.ranking.selection
+    }
+
     fn sort_key(&self, mut key: &[u8], out: &mut Vec<u8>) {
-        let keys = self.program.grouping.iter().flat_map(|grouping| &grouping.keys);
-        keys.for_each(|_| key::put_sortable(key::take(&mut key), out));
+        match &self.program.grouping {
+            Some(grouping) => {
+                grouping.keys.iter().for_each(|_| key::put_sortable(key::take(&mut key), out))
+            }
+            None => {
+                let (file, number) =
+                    RankedRow::decode(key).map_or((key, 0), |row| (row.file, row.number));
+                out.extend([file, &[0], &number.to_be_bytes(), key].into_iter().flatten());
+            }
+        }
     }
 
     fn write(
@@ -152,25 +170,33 @@ impl Aggregation for QueryLogic {
         order: &[u32],
         lines: &mut Lines,
     ) -> Result<(), JobError> {
-        let Some(grouping) = &self.program.grouping else { return Ok(()) };
+        let Some(grouping) = &self.program.grouping else {
+            return write_rows(groups, order, lines);
+        };
         let len = groups.len();
-        let (mut columns, mut times) =
-            (vec![Column::default(); grouping.keys.len()], Column::default());
+        let Desk { tools, renderer, .. } = &mut *self.desk.lock();
+        let mut columns = vec![Column::default(); BOUNDS + grouping.keys.len()];
         for slot in 0..len {
             let (end, mut key) = groups.group(slot);
-            columns.iter_mut().for_each(|column| column.push(key::take(&mut key)));
-            times.push(Scalar::Timestamp(end - 1));
+            columns[0].push(
+                tools.panes.as_mut().map_or(Scalar::Null, |it| Scalar::Timestamp(it.start(end))),
+            );
+            columns[1].push(Scalar::Timestamp(end));
+            columns[BOUNDS..].iter_mut().for_each(|column| column.push(key::take(&mut key)));
         }
         for saws in groups.saws().columns() {
             columns.push(saws.finish(len)?);
         }
-        let batch = Batch::new(len, columns.into_iter().chain([times]))
-            .map_err(|e| JobError::Failed(e.to_string()))?;
-        let Desk { tools, renderer, .. } = &mut *self.desk.lock();
+        if let Some((_, Windowing::Session(_))) = self.program.window {
+            columns.swap(0, BOUNDS + grouping.keys.len());
+        }
+        let batch = Batch::new(len, columns).map_err(|e| JobError::Failed(e.to_string()))?;
         let mut evaluator = Evaluator::new(&batch, None, tools);
         let having = grouping.having.as_ref().map(|test| evaluator.eval(test));
         let outputs: Vec<_> =
             self.program.outputs.iter().map(|(_, expr)| evaluator.eval(expr)).collect();
+        let ranking = &self.program.ranking;
+        let ranked_by = Vec::from_iter(ranking.keys.iter().map(|key| evaluator.eval(key)));
         tools.failure.take().map_or(Ok(()), Err)?;
         let kept = |row: usize| {
             having
@@ -180,14 +206,40 @@ impl Aggregation for QueryLogic {
         if let Some((.., reason)) = having
             .iter()
             .chain(&outputs)
+            .chain(&ranked_by)
             .flat_map(|c| steps::faults(c))
             .find(|(row, ..)| kept(*row))
         {
             return Err(JobError::Failed(format!("a result cannot be computed: {reason}")));
         }
-        for &slot in order.iter().filter(|&&slot| kept(slot as usize)) {
+        let mut order = Vec::from_iter(order.iter().copied().filter(|&slot| kept(slot as usize)));
+        let ranks = (!ranking.is_empty()).then(|| ranking.ranks(&ranked_by, len));
+        if let Some(ranks) = &ranks {
+            ranking.selection.narrow(
+                &mut order,
+                |slot| groups.group(slot as usize).0,
+                |slot| ranks.of(slot),
+            );
+        }
+        for slot in order {
             lines.push(slot, |out| renderer.line(&outputs, slot as usize, out));
+            ranks.iter().for_each(|ranks| lines.rank(ranks.of(slot)));
         }
         Ok(())
     }
+}
+
+fn write_rows(groups: &mut Groups<Saws>, order: &[u32], lines: &mut Lines) -> Result<(), JobError> {
+    let len = groups.len();
+    let counts = groups.saws().columns()[0].finish(len)?;
+    for &slot in order {
+        let row = RankedRow::decode(groups.group(slot as usize).1)?;
+        let count =
+            if let Cell::Exact(_, count) = counts.cells()[slot as usize] { count } else { 0 };
+        for _ in 0..count {
+            lines.push(slot, |out| out.extend_from_slice(row.line));
+            lines.rank(row.ranks);
+        }
+    }
+    Ok(())
 }

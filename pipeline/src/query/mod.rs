@@ -2,16 +2,21 @@
 //!
 //! Where DuckDB has the same feature, it has DuckDB's meaning. Anything else is refused.
 
+mod aggregates;
 mod bind;
+mod builtins;
 mod calls;
 mod error;
 mod eval;
+mod exports;
 mod expr;
 mod functions;
 mod grouping;
 mod interval;
 mod key;
 mod logic;
+mod lookup;
+mod ranking;
 mod render;
 mod saws;
 mod scalar;
@@ -19,6 +24,7 @@ mod select;
 mod source;
 mod steps;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -35,12 +41,13 @@ use tidemill_core::value::{Column, Scalar};
 use tidemill_core::{Graph, Plan};
 
 use self::expr::{Expr, Label, Program};
+use self::lookup::Lookup;
 use self::render::Renderer;
 use crate::format::{Field, ReadOptions};
 use crate::job::{Meaning, MissingName};
 use crate::sink::{Output, Sink, TableSink};
 use crate::source::{FileSource, Timing};
-use crate::time::{self, TimeReader, TimeZone, WindowSize};
+use crate::time::{TimeReader, TimeZone};
 
 /// The parser's trees are walked recursively, so the deepest query allowed must not depend on how
 /// much stack the caller has.
@@ -66,6 +73,8 @@ pub struct QueryOptions {
 #[derive(Clone)]
 pub struct Query {
     functions: Functions,
+    headers: Headers,
+    lookups: Arc<[Lookup]>,
     sql: String,
     options: QueryOptions,
     zone: TimeZone,
@@ -80,15 +89,32 @@ pub struct Query {
 struct Recorded {
     sql: String,
     options: QueryOptions,
+    headers: Headers,
 }
+
+/// The names in each table that is joined.
+type Headers = BTreeMap<String, Vec<String>>;
 
 fn is_filename(field: &Field) -> bool {
     matches!(&field.0[..], [name] if name.eq_ignore_ascii_case("filename"))
 }
 
 impl Query {
-    /// Compiles `sql`. It opens no file.
+    /// Compiles `sql`. It opens no file but the tables that it joins, which it reads whole.
     pub fn compile(sql: &str, options: QueryOptions) -> Result<Query, QueryError> {
+        let query = Query::bind(sql, options, Headers::new())?;
+        let lookups = query
+            .program
+            .joins
+            .iter()
+            .map(|join| Lookup::load(join, &query.options.read, &query.zone));
+        let lookups = lookups
+            .collect::<Result<_, _>>()
+            .map_err(|why| QueryError::new(Span::empty(), why.to_string()))?;
+        Ok(Query { lookups, ..query })
+    }
+
+    fn bind(sql: &str, options: QueryOptions, mut headers: Headers) -> Result<Query, QueryError> {
         let wrong = |message: String| QueryError::new(Span::empty(), message);
         let zone = match options.timezone.as_deref() {
             Some(name) => TimeZone::get(name)
@@ -97,10 +123,18 @@ impl Query {
         };
         options.read.encoding().map_err(wrong)?;
         let times = TimeReader::new(zone.clone(), options.time_format.clone());
+        let mut header = |path: &str| {
+            let names =
+                headers.get(path).cloned().map_or_else(|| lookup::header(path, &options.read), Ok);
+            names
+                .inspect(|names| _ = headers.insert(path.to_owned(), names.clone()))
+                .map_err(|why| why.to_string())
+        };
         let compiled = thread::scope(|scope| {
-            let compiler = thread::Builder::new()
-                .stack_size(COMPILER_STACK_BYTES)
-                .spawn_scoped(scope, || select::compile(sql, times, &options.functions));
+            let compiler =
+                thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, || {
+                    select::compile(sql, times, &options.functions, &mut header)
+                });
             compiler
                 .map_err(|error| wrong(error.to_string()))?
                 .join()
@@ -109,6 +143,8 @@ impl Query {
         let (program, spans) = compiled.map_err(|error| error.within(sql))?;
         Ok(Query {
             functions: Functions::default(),
+            headers,
+            lookups: Arc::default(),
             sql: sql.to_owned(),
             options,
             zone,
@@ -117,10 +153,11 @@ impl Query {
         })
     }
 
-    /// The query that a state's [`meaning`](crate::commit::Recovered::meaning) records, if any.
+    /// The query that a state's [`meaning`](crate::commit::Recovered::meaning) records, if any. It
+    /// is for looking at: the tables that it joins are not read.
     pub fn recorded(meaning: &str) -> Option<Query> {
-        let Recorded { sql, options } = serde_json::from_str(meaning).ok()?;
-        Query::compile(&sql, options).ok()
+        let Recorded { sql, options, headers } = serde_json::from_str(meaning).ok()?;
+        Query::bind(&sql, options, headers).ok()
     }
 
     /// Its text.
@@ -153,18 +190,19 @@ impl Query {
 
     #[cfg(feature = "catalog")]
     pub(crate) fn published_windows(&self) -> Option<crate::topic::Windows> {
-        let (_, size) = self.program.window.as_ref().filter(|_| self.is_grouped())?;
-        let columns = |bound: expr::Op| {
+        let (_, windowing) =
+            self.program.window.as_ref().filter(|_| self.program.grouping.is_some())?;
+        let columns = |bound: usize| {
             let outputs = self
                 .program
                 .outputs
                 .iter()
-                .filter(|(_, it)| *it == Expr::call(bound.clone(), [Expr::Time]));
+                .filter(|(_, it)| matches!(it, Expr::Input(at, _) if *at == bound));
             outputs.map(|(name, _)| name.clone()).collect()
         };
-        let (starts, ends) = (columns(expr::Op::WindowStart), columns(expr::Op::WindowEnd));
+        let (starts, ends) = (columns(0), columns(1));
         let timezone = self.options.timezone.clone().unwrap_or("UTC".to_owned());
-        Some(crate::topic::Windows { starts, ends, size: *size, timezone })
+        Some(crate::topic::Windows { starts, ends, windowing: *windowing, timezone })
     }
 
     /// The zone in which it shows times.
@@ -179,16 +217,17 @@ impl Query {
 
     /// Whether it gathers rows into groups, and does not pass them on one by one.
     pub fn is_grouped(&self) -> bool {
-        self.program.grouping.is_some()
+        self.program.gathers()
+    }
+
+    /// Whether it can write nothing before its input has ended.
+    pub fn needs_all(&self) -> bool {
+        self.program.ranking.selection.needs_all() || (self.is_grouped() && self.window().is_none())
     }
 
     /// How long its windows are at most, if it has any.
     pub fn window(&self) -> Option<Duration> {
-        let micros = self.program.window.as_ref().map(|(_, size)| match *size {
-            WindowSize::Micros(micros) => micros,
-            WindowSize::Months(months) => i64::from(months) * 31 * time::DAY,
-        });
-        micros.map(|micros| Duration::from_micros(micros.unsigned_abs()))
+        self.program.window.as_ref().map(|(_, windowing)| windowing.reach())
     }
 
     /// The plan that workers run on each chunk. Its nodes are named by what they do.
@@ -200,8 +239,13 @@ impl Query {
 
     /// Its source, if it reads files.
     pub fn source(&self, timing: Timing) -> FileSource {
-        let fields =
-            self.program.fields.iter().filter(|field| !is_filename(field)).cloned().collect();
+        let own = self
+            .program
+            .fields
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| !is_filename(it) && !self.program.is_joined(*at));
+        let fields = own.map(|(_, field)| field.clone()).collect();
         let source = FileSource::new(self.pattern(), fields, self.options.read.clone(), timing);
         if self.is_grouped() { source } else { source.one_at_a_time() }
     }
@@ -252,7 +296,11 @@ impl Query {
 
 impl Meaning for Query {
     fn describe(&self) -> String {
-        let recorded = Recorded { sql: self.sql.clone(), options: self.options.clone() };
+        let recorded = Recorded {
+            sql: self.sql.clone(),
+            options: self.options.clone(),
+            headers: self.headers.clone(),
+        };
         serde_json::to_string(&recorded).expect("text always serializes")
     }
 

@@ -49,7 +49,7 @@ impl Plain {
     }
 
     #[inline(always)]
-    fn write(&mut self, value: Scalar<'_>, out: &mut Vec<u8>) {
+    pub(super) fn write(&mut self, value: Scalar<'_>, out: &mut Vec<u8>) {
         match value {
             Scalar::Null | Scalar::Fault(..) => {}
             Scalar::Text(text) | Scalar::Json(text) => out.extend_from_slice(text),

@@ -8,8 +8,10 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 use super::bind::{Binder, constant_text};
 use super::expr::{Expr, Kind, Program};
 use super::grouping::Grouper;
+use super::lookup::{self, Header};
+use super::ranking::Ranking;
 use super::{Input, QueryError, interval, source};
-use crate::time::{TimeReader, TimeZone, Tumble, WindowSize};
+use crate::time::{Panes, TimeReader, TimeZone, WindowSize, Windowing};
 
 const QUERY_BYTES_MAX: usize = 256 << 10;
 /// Operators chain without nesting, and the parser's trees are as deep as a chain is long.
@@ -20,6 +22,7 @@ pub(super) fn compile(
     sql: &str,
     times: TimeReader,
     functions: &[String],
+    header: Header<'_>,
 ) -> Result<(Program, Vec<Span>), QueryError> {
     let (query, tokens) = parse(sql)?;
     let select = plain_select(&query, &tokens)?;
@@ -30,9 +33,13 @@ pub(super) fn compile(
         outputs: Vec::new(),
         times,
         functions: functions.to_vec(),
+        tables: Vec::new(),
         depth: 0,
     };
     let (source, window) = from(select, &mut binder, &tokens)?;
+    for join in select.from.iter().flat_map(|table| &table.joins) {
+        lookup::bind(join, &mut binder, header, keyword(&tokens, "JOIN"))?;
+    }
 
     let mut outputs = Vec::<(String, Expr)>::new();
     for item in &select.projection {
@@ -58,9 +65,40 @@ pub(super) fn compile(
         .as_ref()
         .map(|test| row_level(&mut binder, Kind::Bool, test, "WHERE"))
         .transpose()?;
-    let grouping = Grouper::of(select, &mut binder, &mut outputs, keyword(&tokens, "GROUP"))?;
+    let windowing = window.as_ref().map(|(_, windowing)| *windowing);
+    let mut ranking =
+        Ranking::bind(&query, select, &mut binder, &outputs, keyword(&tokens, "LIMIT"))?;
+    let group_by = keyword(&tokens, "GROUP");
+    let grouping =
+        Grouper::of(select, &mut binder, &mut outputs, &mut ranking.keys, windowing, group_by)?;
     let (fields, spans) = binder.fields.into_iter().unzip();
-    Ok((Program { source, fields, window, filter, grouping, outputs }, spans))
+    let joins = binder.tables.into_iter().map(|table| table.join).collect();
+    let program = Program { source, fields, window, joins, filter, grouping, outputs, ranking };
+    check_windows(&program, &tokens).map(|()| (program, spans))
+}
+
+/// A row is in several hopping windows, and its session is known only when that closes.
+fn check_windows(program: &Program, tokens: &[TokenWithSpan]) -> Result<(), QueryError> {
+    let Some((_, windowing @ (Windowing::Hop { .. } | Windowing::Session(_)))) = program.window
+    else {
+        return Ok(());
+    };
+    let name = if matches!(windowing, Windowing::Hop { .. }) { "hop" } else { "session" };
+    let keys = program.joins.iter().flat_map(|join| &join.keys).map(|(key, _)| key);
+    let why = if program.grouping.is_none() {
+        "needs GROUP BY"
+    } else if super::steps::computed(program)
+        .chain(&program.filter)
+        .chain(keys)
+        .any(Expr::has_window)
+    {
+        "gives window_start and window_end to groups, and not to rows: use them in SELECT or HAVING"
+    } else if name == "session" && program.ranking.selection.per_window.is_some() {
+        "has no windows that keys share, so it cannot have QUALIFY"
+    } else {
+        return Ok(());
+    };
+    Err(QueryError::new(keyword(tokens, name), format!("{name} {why}")))
 }
 
 pub(super) fn row_level(
@@ -137,8 +175,8 @@ fn plain_select<'a>(
     let ast::Query {
         with,
         body,
-        order_by,
-        limit_clause,
+        order_by: _,
+        limit_clause: _,
         fetch,
         locks,
         for_clause,
@@ -164,7 +202,7 @@ fn plain_select<'a>(
         distribute_by,
         sort_by,
         named_window,
-        qualify,
+        qualify: _,
         value_table_mode,
         optimizer_hints: _,
         select_token: _,
@@ -177,14 +215,8 @@ fn plain_select<'a>(
         window_before_qualify: _,
         flavor: _,
     } = &**select;
-    if order_by.is_some() {
-        return Err(
-            refuse("ORDER BY").help("results come ordered by window, then by the keys of GROUP BY")
-        );
-    }
     let clauses = [
         ("WITH", with.is_some()),
-        ("LIMIT", limit_clause.is_some()),
         ("FETCH", fetch.is_some()),
         ("FOR", !locks.is_empty() || for_clause.is_some()),
         ("SETTINGS", settings.is_some()),
@@ -202,8 +234,7 @@ fn plain_select<'a>(
         ("DISTRIBUTE BY", !distribute_by.is_empty()),
         ("SORT BY", !sort_by.is_empty()),
         ("WINDOW", !named_window.is_empty()),
-        ("QUALIFY", qualify.is_some()),
-        ("JOIN", from.len() > 1 || from.iter().any(|table| !table.joins.is_empty())),
+        ("FROM with several sources", from.len() > 1),
     ];
     clauses
         .into_iter()
@@ -211,7 +242,21 @@ fn plain_select<'a>(
         .map_or(Ok(select), |(clause, _)| Err(refuse(clause)))
 }
 
-type Window = Option<(Expr, WindowSize)>;
+type Window = Option<(Expr, Windowing)>;
+
+/// The path and the alias of a table that has no more than those.
+pub(super) fn quoted_table(relation: &ast::TableFactor) -> Option<(String, Option<String>)> {
+    let ast::TableFactor::Table { name, alias, .. } = relation else { return None };
+    let bare = format!("{name} {}", alias.as_ref().map(ToString::to_string).unwrap_or_default());
+    let is_bare = relation.to_string() == bare.trim_end()
+        && alias.iter().all(|alias| alias.columns.is_empty());
+    let path = name
+        .0
+        .first()?
+        .as_ident()
+        .filter(|path| is_bare && name.0.len() == 1 && path.quote_style == Some('\''))?;
+    Some((path.value.clone(), alias.as_ref().map(|alias| alias.name.value.clone())))
+}
 
 fn from(
     select: &ast::Select,
@@ -263,26 +308,42 @@ fn from(
     if name.value.eq_ignore_ascii_case("topic") {
         binder.alias = alias.as_ref().map(|alias| alias.name.value.clone());
         return Ok((source::topics(&Vec::from_iter(exprs), name.span)?, None));
-    } else if !name.value.eq_ignore_ascii_case("tumble") {
-        return Err(QueryError::unsupported(name.span, format!("{}(…)", name.value)).help(help));
     }
-    let [Some(source), Some(time), Some(size)] = exprs.collect::<Vec<_>>()[..] else {
-        return Err(
-            QueryError::new(name.span, "tumble takes a source, a time and a size").help(help)
-        );
+    let (function, exprs) = (name.value.to_lowercase(), Vec::from_iter(exprs));
+    let takes = |what| {
+        Err(QueryError::new(name.span, format!("{function} takes a source, a time and {what}"))
+            .help(help))
+    };
+    let (source, time, windowing, size) = match (function.as_str(), &exprs[..]) {
+        ("tumble", &[Some(source), Some(time), Some(size)]) => {
+            (source, time, Windowing::Tumble(interval::read(size)?), size)
+        }
+        ("hop", &[Some(source), Some(time), Some(slide), Some(size)]) => (
+            source,
+            time,
+            Windowing::Hop { slide: interval::read(slide)?, size: interval::read(size)? },
+            size,
+        ),
+        ("session", &[Some(source), Some(time), Some(gap)]) => match interval::read(gap)? {
+            WindowSize::Micros(micros) => (source, time, Windowing::Session(micros), gap),
+            WindowSize::Months(_) => {
+                return Err(QueryError::unsupported(gap.span(), "a gap in months"));
+            }
+        },
+        ("tumble", _) => return takes("a size"),
+        ("hop", _) => return takes("two lengths: the slide and the size"),
+        ("session", _) => return takes("a gap"),
+        _ => {
+            return Err(QueryError::unsupported(name.span, format!("{}(…)", name.value)).help(help));
+        }
     };
     let input = source::within_window(source)?;
     if constant_text(time).is_some() {
         return Err(QueryError::new(time.span(), "this is text, not a column")
             .help("write a name bare or in double quotes"));
     }
-    let window = (row_level(binder, Kind::Time, time, "a window's time")?, interval::read(size)?);
-    if Tumble::new(window.1, TimeZone::UTC).is_none() {
-        return Err(QueryError::new(
-            size.span(),
-            "a window lasts from a microsecond to a thousand years",
-        ));
-    }
+    let window = (row_level(binder, Kind::Time, time, "a window's time")?, windowing);
+    Panes::new(windowing, TimeZone::UTC).map_err(|why| QueryError::new(size.span(), why))?;
     (binder.windowed, binder.alias) = (true, alias.as_ref().map(|alias| alias.name.value.clone()));
     Ok((input, Some(window)))
 }

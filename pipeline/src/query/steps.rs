@@ -1,6 +1,7 @@
 //! The nodes of a query's plan. Each takes a batch and gives a batch, with rows that it cannot use
 //! set aside.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,10 +9,11 @@ use tidemill_core::Batch;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
 use super::eval::{Evaluator, Tools};
-use super::expr::{Aggregate, Expr, Op, Program};
-use super::key;
+use super::expr::{Aggregate, Expr, Folded, Op, Program};
+use super::lookup::Lookup;
 use super::render::Renderer;
 use super::saws::Saws;
+use super::{exports, key};
 use crate::JobError;
 use crate::format::{Chunk, Decoded, Decoder};
 use crate::job::Notes;
@@ -24,10 +26,10 @@ pub(super) const ALL_TIME: time::EventTime = time::EventTime::MAX;
 /// What one worker's nodes share.
 pub(super) struct Desk {
     pub(super) program: Arc<Program>,
+    pub(super) lookups: Arc<[Lookup]>,
     pub(super) decoder: Decoder,
     pub(super) tools: Tools,
     pub(super) renderer: Renderer,
-    pub(super) zone: time::TimeZone,
     pub(super) groups: Groups<Saws>,
     pub(super) notes: Notes,
     /// The rows of this chunk that were set aside so far.
@@ -50,6 +52,10 @@ pub(super) fn of(program: &Program) -> Vec<(String, Step)> {
             .as_ref()
             .map(|(time, _)| (format!("time by {}", time.subject()), Desk::time as Step)),
     );
+    let tables = list(program.joins.iter().map(|join| &join.path));
+    steps.extend(
+        program.joins.first().map(|_| (format!("look up in {tables}"), Desk::join as Step)),
+    );
     steps.extend(
         program.filter.as_ref().map(|test| (format!("filter {test}"), Desk::filter as Step)),
     );
@@ -62,10 +68,13 @@ pub(super) fn of(program: &Program) -> Vec<(String, Step)> {
             let calls = grouping
                 .aggregates
                 .iter()
-                .map(|(call, arg)| Expr::call(Op::Aggregate(*call), [arg.clone()]));
+                .map(|call| Expr::Call(Op::Aggregate(call.aggregate), call.args.clone()));
             let window = program.window.as_ref().map(|_| "window".to_owned());
             let keys = window.into_iter().chain(grouping.keys.iter().map(Expr::to_string));
             (format!("fold {} by {}", list(calls), list(keys)), Desk::fold)
+        }
+        None if program.gathers() => {
+            ("rank the rows, and keep those that may be written".to_owned(), Desk::rank)
         }
         None => {
             (format!("write {}", list(program.outputs.iter().map(|(name, _)| name))), Desk::write)
@@ -74,13 +83,14 @@ pub(super) fn of(program: &Program) -> Vec<(String, Step)> {
     steps
 }
 
-/// What is computed for each row: keys, the aggregates' arguments and checks, or else the outputs.
-fn computed(program: &Program) -> impl Iterator<Item = &Expr> {
+/// What is computed for each row: keys, the aggregates' arguments and checks, or else the outputs
+/// and what they rank by.
+pub(super) fn computed(program: &Program) -> impl Iterator<Item = &Expr> {
     let grouped = program.grouping.iter().flat_map(|g| {
-        g.keys.iter().chain(g.aggregates.iter().map(|(_, arg)| arg)).chain(&g.checks)
+        g.keys.iter().chain(g.aggregates.iter().flat_map(|call| &call.args)).chain(&g.checks)
     });
-    grouped
-        .chain(program.outputs.iter().filter(|_| program.grouping.is_none()).map(|(_, expr)| expr))
+    let outputs = program.outputs.iter().map(|(_, expr)| expr).chain(&program.ranking.keys);
+    grouped.chain(outputs.filter(|_| program.grouping.is_none()))
 }
 
 fn batch(rows: usize, columns: impl IntoIterator<Item = Arc<Column>>) -> Result<Batch, JobError> {
@@ -107,6 +117,47 @@ impl Desk {
         batch(rows.rows(), rows.columns().iter().cloned().chain([times]))
     }
 
+    /// Fills the fields that come from tables, and drops the rows that an inner join does not match.
+    fn join(&mut self, chunk: &Chunk, mut rows: Batch) -> Result<Batch, JobError> {
+        let (program, lookups) = (self.program.clone(), self.lookups.clone());
+        for (join, lookup) in program.joins.iter().zip(&*lookups) {
+            if let Some((_, name)) =
+                join.fills.iter().find(|(field, _)| self.decoder.found()[*field])
+            {
+                let why = format!(
+                    "both the rows and {} have {name}: name each with AS, and say whose is meant",
+                    join.path
+                );
+                return Err(JobError::Failed(why));
+            }
+            let mut evaluator = Evaluator::new(&rows, Some(chunk), &mut self.tools);
+            let keys = Vec::from_iter(join.keys.iter().map(|(key, _)| evaluator.eval(key)));
+            let (found, mut columns) =
+                (lookup.find(&keys, &mut self.tools.plain), rows.columns().to_vec());
+            for ((field, _), column) in join.fills.iter().zip(&lookup.columns) {
+                columns[*field] = column.take(&found).into();
+            }
+            let bad = BTreeMap::from_iter(
+                keys.iter()
+                    .flat_map(|key| faults(key))
+                    .map(|(row, fault, why)| (row, (fault, why))),
+            );
+            let is_kept = |row: &u32| {
+                found[*row as usize] > 0
+                    || (join.keeps_unmatched && !bad.contains_key(&(*row as usize)))
+            };
+            let kept = Vec::from_iter((0..rows.rows() as u32).filter(is_kept));
+            self.notes.tally.filtered += (rows.rows() - kept.len() - bad.len()) as u64;
+            bad.into_iter()
+                .for_each(|(row, (fault, why))| self.set_row_aside(chunk, &rows, row, fault, why));
+            rows = batch(rows.rows(), columns)?;
+            if kept.len() < rows.rows() {
+                rows = rows.take(&kept);
+            }
+        }
+        Ok(rows)
+    }
+
     fn filter(&mut self, chunk: &Chunk, rows: Batch) -> Result<Batch, JobError> {
         let program = self.program.clone();
         let Some(test) = &program.filter else { return Ok(rows) };
@@ -124,7 +175,7 @@ impl Desk {
         Ok(if len == rows.rows() { rows } else { rows.take(&kept[..len]) })
     }
 
-    /// Gives the computed columns and then, if there are windows, each row's window's end.
+    /// Gives the computed columns and then, if there are windows, the id of each row's pane.
     fn compute(&mut self, chunk: &Chunk, rows: Batch) -> Result<Batch, JobError> {
         let (program, window_end) = (self.program.clone(), Expr::call(Op::WindowEnd, [Expr::Time]));
         let mut evaluator = Evaluator::new(&rows, Some(chunk), &mut self.tools);
@@ -132,38 +183,44 @@ impl Desk {
         let ends = program.window.as_ref().map(|_| evaluator.eval(&window_end));
         let mut bad: Vec<_> =
             ends.iter().chain(&columns).flat_map(|column| faults(column)).collect();
-        if let Some((ends, (time, _))) = ends.as_ref().zip(program.window.as_ref()) {
-            let closed =
-                program.grouping.as_ref().map_or(time::EventTime::MIN, |_| self.notes.watermark);
-            let unusable =
-                |(_, end): &(usize, &Cell)| !matches!(end, Cell::Timestamp(end) if *end > closed);
-            bad.extend(ends.cells().iter().enumerate().filter(unusable).map(
-                |(row, end)| match end {
-                    Cell::Timestamp(end) => (
-                        row,
-                        Fault::Invalid,
+        if let (Some((time, _)), Some(times), Tools { panes: Some(panes), zone, .. }) =
+            (&program.window, rows.columns().last(), &mut self.tools)
+        {
+            let waits =
+                program.grouping.is_some() || program.ranking.selection.per_window.is_some();
+            let closed = if waits { self.notes.watermark } else { time::EventTime::MIN };
+            for (row, cell) in times.cells().iter().enumerate() {
+                let why = match *cell {
+                    Cell::Timestamp(at) if at >= closed || panes.of(at).late_from > closed => {
+                        continue;
+                    }
+                    Cell::Timestamp(_)
+                        if matches!(panes.windowing(), time::Windowing::Session(_)) =>
+                    {
+                        format!(
+                            "late: the sessions up to {} have closed",
+                            time::display(closed, zone)
+                        )
+                    }
+                    Cell::Timestamp(at) => {
                         format!(
                             "late: its window, which ends at {}, has closed",
-                            time::display(*end, &self.zone)
-                        ),
-                    ),
-                    _ => (
-                        row,
-                        Fault::Invalid,
-                        format!("it has no time: {} is null or missing", time.subject()),
-                    ),
-                },
-            ));
+                            time::display(panes.of(at).late_from, zone)
+                        )
+                    }
+                    _ => format!("it has no time: {} is null or missing", time.subject()),
+                };
+                bad.push((row, Fault::Invalid, why));
+            }
         }
         if let Some(grouping) = &program.grouping {
-            for ((aggregate, arg), values) in
-                grouping.aggregates.iter().zip(&columns[grouping.keys.len()..])
-            {
-                let rows = unusable(*aggregate, arg, values);
+            let mut at = grouping.keys.len();
+            for Folded { aggregate, args, .. } in &grouping.aggregates {
+                let rows = unusable(*aggregate, &args[0], &columns[at]).into_iter();
                 bad.extend(
-                    rows.into_iter()
-                        .map(|(row, why)| (row, Fault::Invalid, format!("{arg} {why}"))),
+                    rows.map(|(row, why)| (row, Fault::Invalid, format!("{} {why}", args[0]))),
                 );
+                at += args.len();
             }
         }
         columns.extend(ends);
@@ -184,7 +241,7 @@ impl Desk {
 
     fn fold(&mut self, _: &Chunk, rows: Batch) -> Result<Batch, JobError> {
         let Some(grouping) = &self.program.grouping else { return Ok(rows) };
-        let (keys, arguments) = rows.columns().split_at(grouping.keys.len());
+        let (keys, mut arguments) = rows.columns().split_at(grouping.keys.len());
         let ends = rows
             .columns()
             .last()
@@ -205,10 +262,43 @@ impl Desk {
             };
             *slot = groups.slot(end, key) as u32;
         }
-        for (saws, values) in self.groups.saws().columns().iter_mut().zip(arguments) {
-            saws.fold(&slots, values)?;
+        for (saws, call) in self.groups.saws().columns().iter_mut().zip(&grouping.aggregates) {
+            saws.fold(&slots, arguments.split_off(..call.args.len()).unwrap_or_default())?;
         }
         Ok(Batch::default())
+    }
+
+    /// Keeps each row as a group of its own, whose key is its place, its ranks and its line.
+    fn rank(&mut self, chunk: &Chunk, rows: Batch) -> Result<Batch, JobError> {
+        let Program { outputs, ranking, window, .. } = &*self.program;
+        let (shown, rest) = rows.columns().split_at(outputs.len());
+        let ends =
+            rest.last().filter(|_| window.is_some() && ranking.selection.per_window.is_some());
+        let end = |row: u32| {
+            if let Some(Cell::Timestamp(end)) = ends.map(|it| it.cells()[row as usize]) {
+                end
+            } else {
+                ALL_TIME
+            }
+        };
+        let (ranks, mut kept) =
+            (ranking.ranks(rest, rows.rows()), Vec::from_iter(0..rows.rows() as u32));
+        kept.sort_by_key(|&row| end(row));
+        ranking.selection.narrow(&mut kept, end, |row| ranks.of(row));
+        let (mut line, mut slots) = (Vec::new(), Vec::new());
+        for row in kept {
+            line.clear();
+            self.renderer.line(shown, row as usize, &mut line);
+            let key = key::RankedRow {
+                file: chunk.file.as_bytes(),
+                number: chunk.line + u64::from(row),
+                ranks: ranks.of(row),
+                line: &line,
+            };
+            slots.push(self.groups.slot(end(row), &key.encode()?) as u32);
+        }
+        let ones = Column::repeat(Scalar::Bool(true), slots.len());
+        self.groups.saws().columns()[0].fold(&slots, &[ones.into()]).map(|()| Batch::default())
     }
 
     fn write(&mut self, _: &Chunk, rows: Batch) -> Result<Batch, JobError> {
@@ -245,14 +335,24 @@ pub(super) fn faults(column: &Column) -> impl Iterator<Item = (usize, Fault, Str
 /// The rows that an aggregate cannot take, and why.
 fn unusable(aggregate: Aggregate, arg: &Expr, values: &Column) -> Vec<(usize, &'static str)> {
     let why = |cell: &Cell| match (aggregate, cell) {
-        (Aggregate::Sum | Aggregate::Avg, Cell::Float(float)) if !float.is_finite() => {
-            Some("is not a finite number")
+        (Aggregate::Merge, Cell::Text(text))
+            if exports::state(values.buffers().bytes(*text)).is_none() =>
+        {
+            Some("is not what export(…) gives")
         }
+        (
+            Aggregate::Sum
+            | Aggregate::Avg
+            | Aggregate::Variance
+            | Aggregate::Stddev
+            | Aggregate::Quantile(_),
+            Cell::Float(float),
+        ) if !float.is_finite() => Some("is not a finite number"),
         (Aggregate::Min | Aggregate::Max, Cell::Json(_)) => Some("is a list or an object"),
         _ => None,
     };
     // A number that was read is always finite.
-    let safe = aggregate == Aggregate::Count
+    let safe = matches!(aggregate, Aggregate::Count | Aggregate::Extent)
         || matches!(arg, Expr::Call(Op::Number, _) if matches!(arg.unconverted(), Expr::Input(..)));
     let cells = values.cells().iter().take(if safe { 0 } else { usize::MAX });
     cells.enumerate().filter_map(|(row, cell)| Some((row, why(cell)?))).collect()

@@ -1,6 +1,7 @@
 //! Event time: what rows say, as opposed to ticks, which say what has been read.
 
 mod clock;
+mod panes;
 mod read;
 mod tumble;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 pub use clock::{Clock, ClockRun};
 use jiff::Timestamp;
 pub use jiff::tz::TimeZone;
+pub use panes::{Pane, Panes, Windowing};
 pub(crate) use read::{RANGE, epoch};
 pub use read::{TimeError, TimeReader};
 pub use tumble::{Tumble, WindowSize};

@@ -19,6 +19,15 @@ pub enum WindowSize {
     Months(i32),
 }
 
+impl WindowSize {
+    pub(crate) fn micros_max(self) -> i64 {
+        match self {
+            WindowSize::Micros(micros) => micros,
+            WindowSize::Months(months) => i64::from(months).saturating_mul(31 * DAY),
+        }
+    }
+}
+
 /// Finds the window of a time.
 ///
 /// Sizes that divide a day, and whole days, align to local midnight; others to the epoch.
@@ -102,6 +111,13 @@ impl Tumble {
             end if end <= time => end..midnight(first + 2 * size),
             end => midnight(first)..end,
         }
+    }
+
+    /// The start of the day that is `span` after that of `time`.
+    pub(super) fn midnight_after(&self, time: EventTime, span: Span) -> EventTime {
+        let start =
+            self.date(time).checked_add(span).and_then(|date| self.zone.to_timestamp(date.into()));
+        from_timestamp(start.unwrap_or(timestamp(i64::from(span.signum()) * i64::MAX)))
     }
 
     fn date(&self, time: EventTime) -> Date {

@@ -17,7 +17,7 @@ pub use sink::TopicSink;
 pub use source::{TopicFeed, TopicSource, TopicState};
 
 use crate::job::Control;
-use crate::time::{EventTime, TimeZone, Tumble, WindowSize};
+use crate::time::{EventTime, Panes, TimeZone, Windowing};
 
 /// What the topic of a windowed query says about itself, as JSON. Its time is each row's window's end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(crate) struct Windows {
     /// The columns that hold the start and the end of a row's window.
     pub(crate) starts: Vec<String>,
     pub(crate) ends: Vec<String>,
-    pub(crate) size: WindowSize,
+    pub(crate) windowing: Windowing,
     pub(crate) timezone: String,
 }
 
@@ -39,7 +39,14 @@ impl Windows {
             return Some(next_end);
         }
         let zone = TimeZone::get(&self.timezone).ok().filter(|_| is_among(&self.starts))?;
-        Some(Tumble::new(self.size, zone)?.window(next_end - 1).start)
+        let mut panes = Panes::new(self.windowing, zone).ok()?;
+        let end = panes.next_end(next_end - 1);
+        // A session that is still open may have begun at any time.
+        Some(if matches!(self.windowing, Windowing::Session(_)) {
+            EventTime::MIN
+        } else {
+            panes.start(end)
+        })
     }
 }
 

@@ -40,6 +40,21 @@ impl<S: Merge<Snapshot: Serialize + DeserializeOwned> + Default + 'static> SawCo
     }
 }
 
+impl<A: SawColumn, B: SawColumn> SawColumn for (A, B) {
+    fn resize(&mut self, len: usize) {
+        self.0.resize(len);
+        self.1.resize(len);
+    }
+
+    fn export(&self, slot: usize, out: &mut Vec<u8>) -> Result<(), JobError> {
+        self.0.export(slot, out).and_then(|()| self.1.export(slot, out))
+    }
+
+    fn merge(&mut self, slot: usize, bytes: &mut &[u8]) -> Result<(), JobError> {
+        self.0.merge(slot, bytes).and_then(|()| self.1.merge(slot, bytes))
+    }
+}
+
 /// The groups that a worker has in hand. A window is known by its end, and a key is any bytes.
 pub struct Groups<S> {
     slots: Slots,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Aggregation, Groups};
 use crate::JobError;
 use crate::sink::Mark;
+use crate::time::EventTime;
 
 /// Lines of output, ordered by window end and then by key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +22,60 @@ pub struct Lines {
     #[serde(with = "serde_bytes")]
     keys: Vec<u8>,
     key_ends: Vec<usize>,
+    /// For each line, its two ranks, if there is a selection.
+    #[serde(with = "serde_bytes")]
+    ranks: Vec<u8>,
+    rank_ends: Vec<usize>,
+}
+
+/// Which lines are written, if not all. Ties go by the lines' own order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// Only so many of each window: those with the least first rank.
+    pub per_window: Option<usize>,
+    /// Whether lines are ordered by their second rank.
+    pub is_sorted: bool,
+    /// How many lines are then left out at the start.
+    pub offset: usize,
+    /// How many are written at most.
+    pub limit: Option<usize>,
+}
+
+impl Selection {
+    /// Whether no line can be written before the input has ended.
+    pub fn needs_all(&self) -> bool {
+        self.is_sorted || self.offset > 0 || self.limit.is_some()
+    }
+
+    /// Drops the `lines` that cannot be written whatever others there are, and keeps the rest in their
+    /// order. That must be by window.
+    pub(crate) fn narrow<'a, L: Copy>(
+        &self,
+        lines: &mut Vec<L>,
+        window: impl Fn(L) -> EventTime,
+        ranks: impl Fn(L) -> [&'a [u8]; 2],
+    ) {
+        let best = |lines: &[L], count: usize, rank: usize| {
+            let mut places = Vec::from_iter(0..lines.len());
+            if count < places.len() {
+                places
+                    .select_nth_unstable_by_key(count, |&place| (ranks(lines[place])[rank], place));
+                places.truncate(count);
+                places.sort_unstable();
+            }
+            Vec::from_iter(places.into_iter().map(|place| lines[place]))
+        };
+        match (self.per_window, self.limit) {
+            (Some(count), _) => {
+                *lines = lines
+                    .chunk_by(|a, b| window(*a) == window(*b))
+                    .flat_map(|it| best(it, count, 0))
+                    .collect()
+            }
+            (None, Some(limit)) => *lines = best(lines, limit.saturating_add(self.offset), 1),
+            (None, None) => {}
+        }
+    }
 }
 
 impl Lines {
@@ -31,12 +86,34 @@ impl Lines {
         self.lines.push((slot, self.text.len()));
     }
 
+    /// Gives the last line its ranks: within its window, and among all.
+    pub fn rank(&mut self, ranks: [&[u8]; 2]) {
+        for rank in ranks {
+            self.ranks.extend_from_slice(rank);
+            self.rank_ends.push(self.ranks.len());
+        }
+    }
+
+    fn ranks(&self, line: usize) -> [&[u8]; 2] {
+        [0, 1].map(|which| {
+            self.rank_ends
+                .get(2 * line + which..2 * line + which + 2)
+                .map_or(&[][..], |at| &self.ranks[at[0]..at[1]])
+        })
+    }
+
+    fn window(&self, line: usize) -> EventTime {
+        self.key(self.lines[line].0)
+            .first_chunk()
+            .map_or(0, |end| i64::from_be_bytes(*end) ^ i64::MIN)
+    }
+
     /// Sorts and writes `groups`, whose slots are in order of window, and empties it.
     pub(super) fn of<A: Aggregation>(
         aggregation: &mut A,
         groups: &mut Groups<A::Saws>,
     ) -> Result<Lines, JobError> {
-        let mut lines = Lines { key_ends: vec![0], ..Lines::default() };
+        let mut lines = Lines { key_ends: vec![0], rank_ends: vec![0], ..Lines::default() };
         for slot in 0..groups.len() {
             let (end, key) = groups.group(slot);
             lines.keys.extend_from_slice(&(end ^ i64::MIN).to_be_bytes());
@@ -84,29 +161,43 @@ impl Lines {
         slots.iter_mut().zip(scratch).for_each(|(slot, packed)| *slot = *packed as u32);
     }
 
-    /// Appends the text of all `runs`, in order.
-    pub(crate) fn merge(runs: &[Lines], with_marks: bool, out: &mut Vec<u8>) {
-        let mut window = None;
+    /// Appends the text of what `selection` picks from all `runs`, in order.
+    pub(crate) fn merge(runs: &[Lines], selection: Selection, with_marks: bool, out: &mut Vec<u8>) {
         out.reserve(runs.iter().map(|run| run.text.len()).sum());
+        let mut window = None;
+        let write = |(run, line): (&Lines, usize)| {
+            if with_marks && window.replace(run.window(line)) != window {
+                Mark::Window(run.window(line)).write(out);
+            }
+            let start = line.checked_sub(1).map_or(0, |previous| run.lines[previous].1);
+            out.extend_from_slice(&run.text[start..run.lines[line].1]);
+        };
+        if selection == Selection::default() {
+            return Lines::in_order(runs).for_each(write);
+        }
+        let mut lines = Vec::from_iter(Lines::in_order(runs));
+        selection.narrow(&mut lines, |(run, line)| run.window(line), |(run, line)| run.ranks(line));
+        lines.sort_by_key(|(run, line)| run.ranks(*line)[1]);
+        lines
+            .into_iter()
+            .skip(selection.offset)
+            .take(selection.limit.unwrap_or(usize::MAX))
+            .for_each(write);
+    }
+
+    fn in_order(runs: &[Lines]) -> impl Iterator<Item = (&Lines, usize)> {
         let head = |run: usize, line: usize| {
             Some(Reverse((runs[run].key(runs[run].lines.get(line)?.0), run, line)))
         };
         let mut heads: BinaryHeap<_> = (0..runs.len()).filter_map(|run| head(run, 0)).collect();
-        while let Some(mut least) = heads.peek_mut() {
-            let Reverse((key, run, line)) = *least;
-            if with_marks
-                && let Some(&end) = key.first_chunk()
-                && window.replace(end) != Some(end)
-            {
-                Mark::Window(i64::from_be_bytes(end) ^ i64::MIN).write(out);
-            }
-            let Lines { text, lines, .. } = &runs[run];
-            let start = line.checked_sub(1).map_or(0, |previous| lines[previous].1);
-            out.extend_from_slice(&text[start..lines[line].1]);
+        std::iter::from_fn(move || {
+            let mut least = heads.peek_mut()?;
+            let Reverse((_, run, line)) = *least;
             match head(run, line + 1) {
                 Some(next) => *least = next,
                 None => drop(PeekMut::pop(least)),
             }
-        }
+            Some((&runs[run], line))
+        })
     }
 }

@@ -4,19 +4,22 @@
 //! owns the key's shard. An owner keeps exports as the bytes that they came in, and merges them
 //! only when they pile up or their window closes. The same bytes are what a commit stores.
 
+mod closing;
 mod groups;
 mod lines;
 mod operator;
 mod shards;
 mod wire;
 
+pub use closing::Extent;
 pub use groups::{Groups, SawColumn};
-pub use lines::Lines;
+pub use lines::{Lines, Selection};
 pub use operator::{Closed, Offer, Partial, Verdict, Windows};
 pub use shards::Piece;
 pub(crate) use wire::{SHARDS, entries, split_by_owner};
 
 use crate::JobError;
+use crate::time::Panes;
 
 /// What windows hold, and how they are written.
 pub trait Aggregation: 'static {
@@ -25,6 +28,21 @@ pub trait Aggregation: 'static {
 
     /// A column with no saws in it yet.
     fn saws(&self) -> Self::Saws;
+
+    /// The panes that groups are kept by. Without any, each id is the end of a window of its own.
+    fn panes(&self) -> Option<Panes> {
+        None
+    }
+
+    /// The times in the group at `slot`. It is asked only of sessions.
+    fn extent(&self, _saws: &Self::Saws, _slot: usize) -> Extent {
+        Extent::default()
+    }
+
+    /// Which of the lines are written, by the [ranks](Lines::rank) that each must then have.
+    fn selection(&self) -> Selection {
+        Selection::default()
+    }
 
     /// Appends bytes that sort as `key` should. No two keys may give the same bytes.
     fn sort_key(&self, key: &[u8], out: &mut Vec<u8>) {

@@ -3,7 +3,7 @@
 //! In each tick an owner absorbs that tick's partial groups, offers the windows that it could
 //! close, and waits for the verdict. So all owners close the same windows in the same tick.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -13,15 +13,13 @@ use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::Operator;
 
+use super::closing::Owner;
 use super::shards::Shards;
-use super::{Aggregation, Groups, Lines, Piece};
+use super::{Aggregation, Lines, Piece, Selection};
+use crate::Tick;
 use crate::commit::Restored;
 use crate::job::Control;
 use crate::time::EventTime;
-use crate::{JobError, Tick};
-
-/// Closed runs are merged and written in batches of about this size, which fit in cache.
-const BATCH_BYTES: usize = 256 << 10;
 
 /// Exported groups on their way to their owner. Each worker must get one in every tick.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +36,8 @@ pub struct Offer {
     pub ends: Vec<EventTime>,
     /// Whether it has later ones, which must wait for another tick.
     pub more: bool,
+    /// Whether nothing may close before the input ends.
+    pub needs_all: bool,
     /// How much state it took in.
     pub bytes: u64,
 }
@@ -56,6 +56,8 @@ pub struct Verdict {
 pub struct Closed {
     /// The results of the windows that it closed.
     pub lines: Vec<Lines>,
+    /// Which of all owners' lines are written.
+    pub selection: Selection,
     /// The change to its state, if the job keeps one.
     pub piece: Option<Piece>,
 }
@@ -73,34 +75,6 @@ pub trait Windows<'scope> {
     ) -> (StreamVec<'scope, Tick, Offer>, StreamVec<'scope, Tick, Closed>);
 }
 
-struct Owner<A: Aggregation> {
-    aggregation: A,
-    shards: Shards,
-    scratch: Groups<A::Saws>,
-    /// Whether a tick was offered and has no verdict yet, so that later partials must wait.
-    awaiting: bool,
-}
-
-impl<A: Aggregation> Owner<A> {
-    fn close(&mut self, Verdict { through, credit }: Verdict) -> Result<Closed, JobError> {
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        let mut runs = self.shards.close(through).into_iter().peekable();
-        while let Some((end, groups)) = runs.next() {
-            self.scratch.merge(end, &groups)?;
-            bytes += groups.len();
-            // Batches that end with a window do not overlap, which makes merging them cheap.
-            let limit = |&(next, _): &(EventTime, _)| {
-                if next == end { 4 * BATCH_BYTES } else { BATCH_BYTES }
-            };
-            if runs.peek().is_none_or(|next| bytes >= limit(next)) {
-                lines.push(Lines::of(&mut self.aggregation, &mut self.scratch)?);
-                bytes = 0;
-            }
-        }
-        Ok(Closed { lines, piece: self.shards.piece(through, credit)? })
-    }
-}
-
 impl<'scope> Windows<'scope> for StreamVec<'scope, Tick, Partial> {
     fn windows<A: Aggregation>(
         self,
@@ -110,18 +84,19 @@ impl<'scope> Windows<'scope> for StreamVec<'scope, Tick, Partial> {
         control: &Control,
     ) -> (StreamVec<'scope, Tick, Offer>, StreamVec<'scope, Tick, Closed>) {
         let scope = self.scope();
-        let mut shards = Shards::new(scope.index(), scope.peers());
-        let mut scratch = Groups::new(aggregation.saws());
+        let mut owner = Owner::new(aggregation, Shards::new(scope.index(), scope.peers()));
         if let Some(restored) = restored {
-            control.attempt(|| shards.restore(restored, &mut scratch));
+            owner.closed = restored.closed;
+            control.attempt(|| owner.shards.restore(restored, &mut owner.scratch));
         }
-        let owner = Rc::new(RefCell::new(Owner { aggregation, shards, scratch, awaiting: false }));
+        // Whether a tick was offered and has no verdict yet, so that later partials must wait.
+        let (owner, awaiting) = (Rc::new(RefCell::new(owner)), Rc::new(Cell::new(false)));
 
         let mut resume = None;
         let by_owner = Exchange::new(|partial: &Partial| partial.owner as u64);
         let offers = self.unary_frontier(by_owner, "AbsorbPartials", |_, info| {
             resume = Some(scope.activator_for(info.address));
-            let (owner, control) = (owner.clone(), control.clone());
+            let (owner, awaiting, control) = (owner.clone(), awaiting.clone(), control.clone());
             let mut ticks = BTreeMap::<Tick, (Capability<Tick>, Vec<Partial>, u64)>::new();
             move |(input, frontier), output| {
                 input.for_each(|time, partials| {
@@ -133,18 +108,20 @@ impl<'scope> Windows<'scope> for StreamVec<'scope, Tick, Partial> {
                             .append(partials);
                     }
                 });
-                let Owner { shards, scratch, awaiting, .. } = &mut *owner.borrow_mut();
-                let Some(mut oldest) = ticks.first_entry().filter(|_| !*awaiting) else { return };
+                let owner = &mut *owner.borrow_mut();
+                let Some(mut oldest) = ticks.first_entry().filter(|_| !awaiting.get()) else {
+                    return;
+                };
                 let (_, partials, bytes) = oldest.get_mut();
                 for Partial { entries, .. } in partials.drain(..) {
                     *bytes += entries.len() as u64;
-                    control.attempt(|| shards.absorb(entries, scratch));
+                    control.attempt(|| owner.shards.absorb(entries, &mut owner.scratch));
                 }
                 if !frontier.less_equal(oldest.key()) {
                     let (capability, _, bytes) = oldest.remove();
-                    let (ends, more) = shards.closable();
-                    output.session(&capability).give(Offer { ends, more, bytes });
-                    *awaiting = true;
+                    let ((ends, more), needs_all) = (owner.closable(), owner.selection.needs_all());
+                    output.session(&capability).give(Offer { ends, more, needs_all, bytes });
+                    awaiting.set(true);
                 }
             }
         });
@@ -154,11 +131,18 @@ impl<'scope> Windows<'scope> for StreamVec<'scope, Tick, Partial> {
             move |input, output| {
                 input.for_each(|time, verdicts| {
                     let mut owner = owner.borrow_mut();
-                    let closed = verdicts
-                        .drain(..)
-                        .filter_map(|verdict| control.attempt(|| owner.close(verdict)));
+                    let closed = verdicts.drain(..).filter_map(|Verdict { through, credit }| {
+                        control.attempt(|| {
+                            let (lines, selection) = (owner.close(through)?, owner.selection);
+                            Ok(Closed {
+                                lines,
+                                selection,
+                                piece: owner.shards.piece(through, credit)?,
+                            })
+                        })
+                    });
                     output.session(&time).give_iterator(closed);
-                    owner.awaiting = false;
+                    awaiting.set(false);
                     resume.iter().for_each(|absorb| absorb.activate());
                 });
             }

@@ -4,6 +4,7 @@
 //! and in proportion to what it logs, so that old pieces become garbage without any long pause.
 
 use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ use crate::commit::Restored;
 use crate::time::EventTime;
 
 /// About how much state one worker closes in one tick. A window is never split between ticks.
-const CLOSE_BYTES_MAX: usize = 1 << 20;
+pub(super) const CLOSE_BYTES_MAX: usize = 1 << 20;
 
 /// One worker's change to the state in one tick.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -121,21 +122,30 @@ impl Shards {
         Ok(())
     }
 
-    /// The ends of the oldest windows, as many as one tick can close, and whether there are more.
-    pub(super) fn closable(&self) -> (Vec<EventTime>, bool) {
-        let mut bytes = 0;
-        let within = self.windows.iter().take_while(|(_, window)| {
-            let room = bytes < CLOSE_BYTES_MAX;
-            bytes += window.bytes + 64;
-            room
-        });
-        let ends: Vec<_> = within.map(|(&end, _)| end).collect();
-        let more = ends.len() < self.windows.len();
-        (ends, more)
+    pub(super) fn ids_after(&self, after: EventTime) -> impl Iterator<Item = EventTime> {
+        self.windows.range((Bound::Excluded(after), Bound::Unbounded)).map(|(&id, _)| id)
+    }
+
+    pub(super) fn bytes(&self, ids: Range<EventTime>) -> usize {
+        self.windows.range(ids).map(|(_, window)| window.bytes).sum()
+    }
+
+    pub(super) fn runs(&self, ids: Range<EventTime>) -> impl Iterator<Item = &[u8]> {
+        self.windows.range(ids).flat_map(|(_, window)| &window.runs).map(|run| &run.groups[..])
+    }
+
+    pub(super) fn runs_of(
+        &self,
+        shard: u8,
+        through: EventTime,
+    ) -> impl Iterator<Item = (EventTime, &[u8])> {
+        self.windows.range(..=through).filter_map(move |(&id, window)| {
+            Some((id, &window.runs[window.shards.binary_search(&shard).ok()?].groups[..]))
+        })
     }
 
     /// Removes the windows that end at or before `through`, and gives their runs in order.
-    pub(super) fn close(&mut self, through: EventTime) -> Vec<(EventTime, Vec<u8>)> {
+    pub(super) fn close(&mut self, through: EventTime) -> Vec<(EventTime, u8, Vec<u8>)> {
         let mut closed = Vec::new();
         while let Some(oldest) =
             self.windows.first_entry().filter(|oldest| *oldest.key() <= through)
@@ -143,7 +153,7 @@ impl Shards {
             let (end, window) = oldest.remove_entry();
             for (shard, run) in window.shards.into_iter().zip(window.runs) {
                 self.shard_bytes[usize::from(shard)] -= run.groups.len();
-                closed.push((end, run.groups));
+                closed.push((end, shard, run.groups));
             }
         }
         closed

@@ -100,7 +100,7 @@ pub(crate) fn far_end(work: Work, key: &Path, address: &str) -> Result<()> {
     let sum = match work {
         Work::Columns => read::<Columns<Small>>(&job, |batch| {
             let rows = batch.columns()?.into_index_iter();
-            Ok(rows.map(|row| digest(*row.a, *row.b, *row.c, row.text.as_ref())).sum())
+            Ok(rows.map(|row| digest(*row.a, *row.b, *row.c, row.text)).sum())
         })?,
         Work::Rows | Work::Large => read::<Borrowed<'static>>(&job, |batch| {
             let mut sum = 0;

@@ -10,10 +10,11 @@ use serde_json::Map;
 use wait4::Wait4;
 
 use super::{Measured, ROUNDS, median};
-use crate::compare::same_rows;
+use crate::compare::{NINE_DIGITS, rows_within};
 use crate::duckdb::DuckDb;
 use crate::project;
 use crate::traffic::{self, Spelling};
+use crate::windows::Window;
 
 const ROWS: u64 = 10_000_000;
 
@@ -21,14 +22,48 @@ const ROWS: u64 = 10_000_000;
 const COLUMNS: &str = "columns = {ts: 'TIMESTAMP', host: 'VARCHAR', path: 'VARCHAR', status: 'INTEGER', \
     bytes: 'BIGINT', latency_ms: 'DOUBLE', user: 'VARCHAR', agent: 'VARCHAR'}";
 
-/// What follows the window in `SELECT`, and what follows the source.
-type Shape = (&'static str, &'static str);
+/// A query, in the parts that both sides share.
+#[derive(Clone, Copy)]
+struct Shape {
+    window: Window,
+    key: &'static str,
+    aggregates: &'static str,
+    /// What follows the source, up to `GROUP BY`, and what follows that.
+    clauses: (&'static str, &'static str),
+    /// For a sketch: DuckDB's own, the exact answer, and the error allowed in any one group.
+    sketch: Option<(&'static str, &'static str, f64)>,
+}
 
-const BY_HOST: Shape = (
-    "host, count(*) AS requests, sum(bytes) AS bytes, avg(latency_ms) AS mean, max(latency_ms) AS worst",
-    "WHERE status < 500 GROUP BY ALL",
-);
-const BY_PATH: Shape = ("path, count(*) AS requests, sum(bytes) AS bytes", "GROUP BY ALL");
+const fn by_host(aggregates: &'static str) -> Shape {
+    Shape {
+        window: Window::Calendar("minute"),
+        key: "host",
+        aggregates,
+        clauses: ("", ""),
+        sketch: None,
+    }
+}
+
+const TOTALS: Shape = by_host("count(*) AS requests, sum(bytes) AS bytes");
+const BY_HOST: Shape = Shape {
+    clauses: ("WHERE status < 500", ""),
+    ..by_host(
+        "count(*) AS requests, sum(bytes) AS bytes, avg(latency_ms) AS mean, max(latency_ms) AS worst",
+    )
+};
+const BY_PATH: Shape = Shape { key: "path", ..TOTALS };
+const TOP: &str =
+    "QUALIFY row_number() OVER (PARTITION BY window_start ORDER BY requests DESC, path) <= 10";
+const QUANTILE: Shape = Shape {
+    sketch: Some((
+        "approx_quantile(latency_ms, 0.99) AS x",
+        "quantile_disc(latency_ms, 0.99) AS x",
+        0.01,
+    )),
+    ..by_host("quantile(latency_ms, 0.99) AS x")
+};
+const USERS: &str = "count(DISTINCT user) AS x";
+const ROUGH_USERS: &str = "approx_count_distinct(user) AS x";
 
 pub(super) struct Benchmark {
     pub(super) name: &'static str,
@@ -37,12 +72,29 @@ pub(super) struct Benchmark {
     durable: bool,
 }
 
-pub(super) const BENCHMARKS: [Benchmark; 5] = [
-    Benchmark { name: "json", spelling: Spelling::Jsonl, shape: BY_HOST, durable: false },
-    Benchmark { name: "csv", spelling: Spelling::Csv, shape: BY_HOST, durable: false },
-    Benchmark { name: "json-wide", spelling: Spelling::Jsonl, shape: BY_PATH, durable: false },
-    Benchmark { name: "csv-wide", spelling: Spelling::Csv, shape: BY_PATH, durable: false },
-    Benchmark { name: "durable", spelling: Spelling::Jsonl, shape: BY_HOST, durable: true },
+const fn json(name: &'static str, shape: Shape) -> Benchmark {
+    Benchmark { name, spelling: Spelling::Jsonl, shape, durable: false }
+}
+
+pub(super) const BENCHMARKS: [Benchmark; 15] = [
+    json("json", BY_HOST),
+    Benchmark { spelling: Spelling::Csv, ..json("csv", BY_HOST) },
+    json("json-wide", BY_PATH),
+    Benchmark { spelling: Spelling::Csv, ..json("csv-wide", BY_PATH) },
+    Benchmark { durable: true, ..json("durable", BY_HOST) },
+    json("hop", Shape { window: Window::Hop { slide: 60, size: 300 }, ..TOTALS }),
+    json("session", Shape { window: Window::Session(60), ..BY_PATH }),
+    json("calendar", Shape { window: Window::Calendar("month"), ..TOTALS }),
+    json("join", Shape { key: "zone", clauses: ("JOIN 'zones.txt' USING (host)", ""), ..TOTALS }),
+    json("top", Shape { clauses: ("", TOP), ..BY_PATH }),
+    json("stddev", by_host("stddev(latency_ms) AS x")),
+    json("arg-max", by_host("arg_max(status, latency_ms * 1000000 + status) AS x")),
+    json("quantile", QUANTILE),
+    json("distinct", by_host(USERS)),
+    json(
+        "approx-distinct",
+        Shape { sketch: Some((ROUGH_USERS, USERS, 0.05)), ..by_host(ROUGH_USERS) },
+    ),
 ];
 
 pub(super) struct Bench {
@@ -66,6 +118,10 @@ impl Bench {
             let draft = self.generate(ROWS, benchmark.spelling)?;
             fs::rename(draft.keep(), &data)?;
         }
+        let zones = (0..50).map(|host| format!("web-{host:02},zone-{}\n", host % 5));
+        fs::write(data.join("zones.txt"), format!("host,zone\n{}", String::from_iter(zones)))?;
+        let Shape { aggregates, sketch, .. } = benchmark.shape;
+        let (timed, exact, error) = sketch.unwrap_or((aggregates, aggregates, NINE_DIGITS));
         let (mut ours, mut theirs, mut peak, mut also) = (Vec::new(), Vec::new(), 0, Map::new());
         // The first round only fills the page cache, and is the one that is checked.
         for round in 0..=ROUNDS {
@@ -75,16 +131,21 @@ impl Bench {
             let peer = self
                 .duckdb
                 .as_ref()
-                .map(|duckdb| duckdb.run(&data, &peer_query(benchmark), &peer_output))
+                .map(|duckdb| {
+                    duckdb.run(
+                        &data,
+                        &peer_query(benchmark, if round > 0 { timed } else { exact }),
+                        &peer_output,
+                    )
+                })
                 .transpose()?;
             if round > 0 {
                 ours.push(time);
                 theirs.extend(peer);
             } else if peer.is_some() {
-                also.insert(
-                    "groups".into(),
-                    same_rows(&scratch.path().join("ours.jsonl"), &peer_output)?.into(),
-                );
+                let groups = rows_within(error, &scratch.path().join("ours.jsonl"), &peer_output)?;
+                ensure!(groups > 0, "there are no rows to compare");
+                also.insert("groups".into(), groups.into());
             }
             peak = peak.max(bytes);
         }
@@ -121,9 +182,10 @@ impl Bench {
         data: &Path,
         scratch: &Path,
     ) -> Result<(Duration, u64)> {
-        let ((columns, rest), extension) = (benchmark.shape, benchmark.spelling.extension());
+        let Shape { window, key, aggregates, clauses: (before, after), .. } = benchmark.shape;
+        let source = window.ours(&format!("'*.{}'", benchmark.spelling.extension()));
         let query = format!(
-            "SELECT window_start, {columns} FROM tumble('*.{extension}', ts, INTERVAL '1 minute') {rest}"
+            "SELECT window_start, {key}, {aggregates} FROM {source} {before} GROUP BY ALL {after}"
         );
         let mut command = Command::new(&self.binary);
         command.current_dir(data).args(["run", &query, "--output"]).arg(scratch.join("ours.jsonl"));
@@ -145,15 +207,21 @@ impl Bench {
     }
 }
 
-fn peer_query(benchmark: &Benchmark) -> String {
-    let (columns, rest) = benchmark.shape;
+fn peer_query(benchmark: &Benchmark, aggregates: &str) -> String {
+    let Shape { window, key, clauses: (before, after), .. } = benchmark.shape;
     let source = match benchmark.spelling {
         Spelling::Jsonl => format!("read_json('*.jsonl', format = 'newline_delimited', {COLUMNS})"),
         Spelling::Csv => {
             format!("read_csv('*.csv', header = true, auto_detect = false, {COLUMNS})")
         }
     };
+    let rows = window.theirs(
+        &format!("(FROM {source} {})", before.replace("'zones.txt'", "read_csv('zones.txt')")),
+        key,
+    );
+    let end = if matches!(window, Window::Session(_)) { "max(window_end)" } else { "1" };
+    let rank = if after.is_empty() { "" } else { "requests DESC," };
     format!(
-        "SELECT date_trunc('minute', ts) AS window_start, {columns} FROM {source} {rest} ORDER BY 1, 2"
+        "SELECT window_start, {key}, {aggregates} FROM {rows} GROUP BY 1, 2 {after} ORDER BY {end}, {rank} 2"
     )
 }

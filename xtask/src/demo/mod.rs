@@ -6,6 +6,7 @@ mod live;
 mod plan;
 mod reclock;
 mod relay;
+mod saws;
 
 use anyhow::Result;
 
@@ -25,6 +26,8 @@ pub(crate) enum Demo {
     Topics,
     /// A program serves a method and a query's function, by name
     Services,
+    /// Requests flow through a hub into windows of tables, with the core crate alone
+    Saws,
 }
 
 impl Demo {
@@ -34,6 +37,7 @@ impl Demo {
             Demo::Reclock => reclock::run(),
             Demo::Live => live::run(),
             Demo::Plan => plan::run(),
+            Demo::Saws => saws::run(),
             Demo::Relay => relay::run(),
             Demo::Topics => catalog::topics(),
             Demo::Services => catalog::services(),

@@ -14,6 +14,7 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use parking_lot::Mutex;
 
+use super::relining::{Breaks, SAMPLE_BYTES, relined};
 use crate::job::Control;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -51,7 +52,8 @@ impl Content {
         let file = Arc::new(file);
         let start = start_of(&file)?;
         let plain = encoding.is_none_or(|encoding| encoding == encoding_rs::UTF_8)
-            && ![GZIP, ZSTD, &[0xff, 0xfe], &[0xfe, 0xff]].iter().any(|m| start.starts_with(m));
+            && ![GZIP, ZSTD, &[0xff, 0xfe], &[0xfe, 0xff]].iter().any(|m| start.starts_with(m))
+            && Breaks::of(&start).is_none_or(|breaks| breaks == Breaks::LineFeeds);
         let stream = (!plain).then(|| Stream::of(&file, encoding).map(Mutex::new)).transpose()?;
         Ok(Content { file: Some(file), start, encoding, stream })
     }
@@ -181,14 +183,14 @@ impl Stream {
 }
 
 fn start_of(file: &File) -> io::Result<Vec<u8>> {
-    let mut start = vec![0; 2048];
+    let mut start = vec![0; SAMPLE_BYTES];
     let len = file.read_at(&mut start, 0)?;
     start.truncate(len);
     Ok(start)
 }
 
 pub(super) fn cut_short() -> io::Error {
-    io::Error::new(ErrorKind::UnexpectedEof, "the archive is cut short")
+    io::Error::new(ErrorKind::UnexpectedEof, "the archive, or its JSON array, is cut short")
 }
 
 fn fill(reader: &mut dyn Read, buffer: &mut [u8]) -> io::Result<(usize, Option<Short>)> {
@@ -222,7 +224,7 @@ fn decode(mut bytes: Text, encoding: Option<&'static Encoding>) -> io::Result<Te
     };
     let mut builder = DecodeReaderBytesBuilder::new();
     builder.encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8));
-    Ok(Box::new(builder.utf8_passthru(true).bom_override(true).build(expanded)))
+    relined(Box::new(builder.utf8_passthru(true).bom_override(true).build(expanded)))
 }
 
 /// Reads a shared file from a position of its own.

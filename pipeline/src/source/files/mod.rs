@@ -9,6 +9,7 @@ mod listing;
 mod marks;
 mod pass;
 mod reader;
+mod relining;
 mod roster;
 mod schedule;
 mod tracked;

@@ -126,7 +126,7 @@ const CASES: [Case; 10] = [
     },
 ];
 
-pub(crate) fn run(folder: &Path) -> Result<()> {
+pub(super) fn run(folder: &Path) -> Result<()> {
     let (binary, duckdb, scratch) = (project::binary()?, DuckDb::install()?, tempfile::tempdir()?);
     let (ours, theirs) = (scratch.path().join("ours.jsonl"), scratch.path().join("theirs.jsonl"));
     for Case { file, options, time, size, keys, aggregates, filter } in CASES {

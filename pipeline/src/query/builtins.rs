@@ -1,0 +1,263 @@
+//! The scalar functions that work a row at a time, with DuckDB's meaning.
+
+use std::borrow::Cow;
+
+use jiff::ZonedDateTime;
+use regex::bytes::Regex;
+use tidemill_core::Number;
+use tidemill_core::value::{Cell, Column, Scalar};
+
+use super::expr::Kind::{self, Any, Bool, Number as Num, Text, Time};
+use crate::time::{self, TimeReader, TimeZone};
+
+/// One row's arguments, each of the kind that its function asks for, and none null.
+pub(super) struct Row<'a> {
+    pub(super) values: &'a [Scalar<'a>],
+    pub(super) zone: &'a TimeZone,
+    /// The second argument, if that is a constant regular expression.
+    pub(super) pattern: Option<&'a Regex>,
+    pub(super) out: &'a mut Column,
+}
+
+/// The result, or what is wrong with the first argument.
+type Outcome = Result<Cell, &'static str>;
+
+pub(super) struct Builtin {
+    pub(super) names: &'static [&'static str],
+    pub(super) takes: &'static [Kind],
+    /// How many of those may be left out.
+    pub(super) optional: usize,
+    pub(super) gives: Kind,
+    pub(super) call: fn(&mut Row<'_>) -> Outcome,
+}
+
+const RANGE: &str = "is out of range";
+
+impl<'a> Row<'a> {
+    fn bytes(&self, at: usize) -> &'a [u8] {
+        if let Some(Scalar::Text(text)) = self.values.get(at) { text } else { b"" }
+    }
+
+    fn text(&self, at: usize) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.bytes(at))
+    }
+
+    fn number(&self, at: usize) -> Option<Number> {
+        if let Scalar::Number(number) = self.values.get(at)? { Some(*number) } else { None }
+    }
+
+    fn float(&self, at: usize) -> f64 {
+        self.number(at).map_or(f64::NAN, Number::to_f64)
+    }
+
+    fn whole(&self, at: usize) -> Option<i64> {
+        self.number(at).map(|number| (number.to_f64().round() as i64).clamp(-1 << 40, 1 << 40))
+    }
+
+    fn micros(&self, at: usize) -> i64 {
+        if let Scalar::Timestamp(time) = self.values[at] { time } else { 0 }
+    }
+
+    fn local(&self) -> ZonedDateTime {
+        time::timestamp(self.micros(0)).to_zoned_datetime(self.zone.clone())
+    }
+
+    fn put(&mut self, text: impl AsRef<[u8]>) -> Outcome {
+        Ok(self.out.store(Scalar::Text(text.as_ref())))
+    }
+
+    /// The characters from `start` to `end`, given how many there are.
+    fn cut(&mut self, bounds: impl FnOnce(i64) -> (i64, i64)) -> Outcome {
+        let text = self.text(0);
+        let (start, end) = bounds(text.chars().count() as i64);
+        let at = |chars: i64| {
+            text.char_indices().nth(chars.max(0) as usize).map_or(text.len(), |(at, _)| at)
+        };
+        self.put(&text[at(start)..at(end.max(start))])
+    }
+
+    fn trim(&mut self, left: bool, right: bool) -> Outcome {
+        let (text, unwanted) =
+            (self.text(0), if self.values.len() > 1 { self.text(1) } else { " ".into() });
+        self.put(
+            text.trim_start_matches(|c| left && unwanted.contains(c))
+                .trim_end_matches(|c| right && unwanted.contains(c)),
+        )
+    }
+
+    fn logarithm(&self, of: fn(f64) -> f64) -> Outcome {
+        Some(self.float(0))
+            .filter(|it| *it > 0.0)
+            .map(|it| Cell::Float(of(it)))
+            .ok_or("has no logarithm")
+    }
+
+    fn regex(&self) -> Result<&'a Regex, &'static str> {
+        self.pattern.ok_or("has no pattern")
+    }
+}
+
+fn whole(value: impl Into<i64>) -> Outcome {
+    Ok(Cell::Exact(0, value.into()))
+}
+
+fn moment(micros: f64) -> Outcome {
+    Some(micros.round() as i64)
+        .filter(|it| time::RANGE.contains(it) && !micros.is_nan())
+        .map(Cell::Timestamp)
+        .ok_or(RANGE)
+}
+
+const fn function(
+    names: &'static [&'static str],
+    takes: &'static [Kind],
+    optional: usize,
+    gives: Kind,
+    call: fn(&mut Row<'_>) -> Outcome,
+) -> Builtin {
+    Builtin { names, takes, optional, gives, call }
+}
+
+pub(super) const ALL: &[Builtin] = &[
+    function(&["trim"], &[Text, Text], 1, Text, |row| row.trim(true, true)),
+    function(&["ltrim"], &[Text, Text], 1, Text, |row| row.trim(true, false)),
+    function(&["rtrim"], &[Text, Text], 1, Text, |row| row.trim(false, true)),
+    function(&["substring", "substr"], &[Text, Num, Num], 1, Text, |row| {
+        let (from, len) = (row.whole(1).unwrap_or(1), row.whole(2).unwrap_or(1 << 41));
+        row.cut(|count| {
+            let start = if from < 0 { count + from } else { from - 1 };
+            (start.min(start + len), start.max(start + len))
+        })
+    }),
+    function(&["left"], &[Text, Num], 0, Text, |row| {
+        let len = row.whole(1).unwrap_or(0);
+        row.cut(|count| (0, if len < 0 { count + len } else { len }))
+    }),
+    function(&["right"], &[Text, Num], 0, Text, |row| {
+        let len = row.whole(1).unwrap_or(0);
+        row.cut(|count| (if len < 0 { -len } else { count - len }, count))
+    }),
+    function(&["replace"], &[Text, Text, Text], 0, Text, |row| match row.bytes(1) {
+        [] => row.put(row.bytes(0)),
+        _ => row.put(row.text(0).replace(&*row.text(1), &row.text(2))),
+    }),
+    function(&["contains"], &[Text, Text], 0, Bool, |row| {
+        Ok(Cell::Bool(row.text(0).contains(&*row.text(1))))
+    }),
+    function(&["starts_with", "prefix"], &[Text, Text], 0, Bool, |row| {
+        Ok(Cell::Bool(row.bytes(0).starts_with(row.bytes(1))))
+    }),
+    function(&["ends_with", "suffix"], &[Text, Text], 0, Bool, |row| {
+        Ok(Cell::Bool(row.bytes(0).ends_with(row.bytes(1))))
+    }),
+    function(&["strpos", "instr"], &[Text, Text], 0, Num, |row| {
+        let text = row.text(0);
+        whole(text.find(&*row.text(1)).map_or(0, |at| text[..at].chars().count() as i64 + 1))
+    }),
+    function(&["split_part"], &[Text, Text, Num], 0, Text, |row| {
+        let (text, mark, index) = (row.text(0), row.text(1), row.whole(2).unwrap_or(0));
+        let parts = || text.split(&*mark).filter(|part| !(mark.is_empty() && part.is_empty()));
+        let index = if index < 0 { parts().count() as i64 + index } else { index - 1 };
+        row.put(usize::try_from(index).ok().and_then(|index| parts().nth(index)).unwrap_or(""))
+    }),
+    function(&["regexp_matches"], &[Text, Text], 0, Bool, |row| {
+        Ok(Cell::Bool(row.regex()?.is_match(row.bytes(0))))
+    }),
+    function(&["regexp_full_match"], &[Text, Text], 0, Bool, |row| {
+        Ok(Cell::Bool(row.regex()?.is_match(row.bytes(0))))
+    }),
+    function(&["regexp_extract"], &[Text, Text, Num], 1, Text, |row| {
+        let (regex, text) = (row.regex()?, row.bytes(0));
+        let found = match row.whole(2).unwrap_or(0) {
+            0 => regex.find(text),
+            group => regex.captures(text).and_then(|groups| groups.get(group as usize)),
+        };
+        row.put(found.map_or(&b""[..], |found| found.as_bytes()))
+    }),
+    function(&["regexp_replace"], &[Text, Text, Text, Text], 1, Text, |row| {
+        let expand = |groups: &regex::bytes::Captures<'_>| {
+            let (mut bytes, mut out) = (row.bytes(2).iter().copied(), Vec::new());
+            while let Some(byte) = bytes.next() {
+                match (byte == b'\\').then(|| bytes.next()).flatten() {
+                    Some(digit @ b'0'..=b'9') => out.extend(
+                        groups.get(usize::from(digit - b'0')).iter().flat_map(|it| it.as_bytes()),
+                    ),
+                    escaped => out.push(escaped.unwrap_or(byte)),
+                }
+            }
+            out
+        };
+        let replaced =
+            row.regex()?.replacen(row.bytes(0), usize::from(!row.bytes(3).contains(&b'g')), expand);
+        row.put(replaced)
+    }),
+    function(&["sqrt"], &[Num], 0, Num, |row| {
+        Some(row.float(0))
+            .filter(|it| *it >= 0.0)
+            .map(|it| Cell::Float(it.sqrt()))
+            .ok_or("has no square root")
+    }),
+    function(&["pow", "power"], &[Num, Num], 0, Num, |row| {
+        Some(row.float(0).powf(row.float(1)))
+            .filter(|it| !it.is_nan())
+            .map(Cell::Float)
+            .ok_or(RANGE)
+    }),
+    function(&["exp"], &[Num], 0, Num, |row| Ok(Cell::Float(row.float(0).exp()))),
+    function(&["ln"], &[Num], 0, Num, |row| row.logarithm(f64::ln)),
+    function(&["log", "log10"], &[Num], 0, Num, |row| row.logarithm(f64::log10)),
+    function(&["log2"], &[Num], 0, Num, |row| row.logarithm(f64::log2)),
+    function(&["sign"], &[Num], 0, Num, |row| {
+        whole(row.number(0).map_or(0, |it| it.compare(0.into()) as i8))
+    }),
+    function(&["trunc"], &[Num], 0, Num, |row| match row.number(0) {
+        Some(Number::Exact { units, scale }) => {
+            Ok(row.out.store(Scalar::Number((units / Number::unit(scale)).into())))
+        }
+        _ => Ok(Cell::Float(row.float(0).trunc())),
+    }),
+    function(&["year"], &[Time], 0, Num, |row| whole(row.local().year())),
+    function(&["quarter"], &[Time], 0, Num, |row| whole((row.local().month() + 2) / 3)),
+    function(&["month"], &[Time], 0, Num, |row| whole(row.local().month())),
+    function(&["week", "weekofyear"], &[Time], 0, Num, |row| {
+        whole(row.local().date().iso_week_date().week())
+    }),
+    function(&["day", "dayofmonth"], &[Time], 0, Num, |row| whole(row.local().day())),
+    function(&["dayofweek", "dow"], &[Time], 0, Num, |row| {
+        whole(row.local().weekday().to_sunday_zero_offset())
+    }),
+    function(&["isodow"], &[Time], 0, Num, |row| {
+        whole(row.local().weekday().to_monday_one_offset())
+    }),
+    function(&["dayofyear", "doy"], &[Time], 0, Num, |row| whole(row.local().day_of_year())),
+    function(&["hour"], &[Time], 0, Num, |row| whole(row.local().hour())),
+    function(&["minute"], &[Time], 0, Num, |row| whole(row.local().minute())),
+    function(&["second"], &[Time], 0, Num, |row| whole(row.local().second())),
+    function(&["epoch"], &[Time], 0, Num, |row| {
+        Ok(Cell::Float(Number::exact(row.micros(0).into(), 6).to_f64()))
+    }),
+    function(&["epoch_us"], &[Time], 0, Num, |row| whole(row.micros(0))),
+    function(&["to_timestamp"], &[Num], 0, Time, |row| moment(row.float(0) * 1e6)),
+    function(&["epoch_ms"], &[Any], 0, Any, |row| match row.values[0] {
+        Scalar::Timestamp(time) => whole(time.div_euclid(1000)),
+        Scalar::Text(text) if let Some(millis) = Number::parse(text) => {
+            moment(millis.to_f64() * 1e3)
+        }
+        Scalar::Number(millis) => moment(millis.to_f64() * 1e3),
+        _ => Err("is no number of milliseconds: to get those of a time, cast it to TIMESTAMP"),
+    }),
+    function(&["strftime"], &[Time, Text], 0, Text, |row| {
+        row.put(
+            jiff::fmt::strtime::format(row.bytes(1), &row.local())
+                .map_err(|_| "cannot be written in that format")?,
+        )
+    }),
+    function(&["strptime"], &[Text, Text], 0, Time, |row| {
+        let reader = TimeReader::new(row.zone.clone(), Some(row.text(1).into_owned()));
+        reader.text(row.bytes(0)).map(Cell::Timestamp).map_err(|_| "is not a time in that format")
+    }),
+];
+
+pub(super) fn find(name: &str) -> Option<usize> {
+    ALL.iter().position(|builtin| builtin.names.contains(&name))
+}
