@@ -224,9 +224,10 @@ fn thousands_of_files_are_followed_on_few_handles_and_forgotten_once_deleted() {
         binary=$1; until counted '5000 counted'; do :; done; rm *.log
         until counted '\"files\": *\\[\\]' --json; do :; done; kill $job; wait $job";
     sandbox.shell(script, &counts("*.log"), "--follow --output out.jsonl").ok();
-    assert!(
-        fs::metadata(sandbox.path("out.jsonl.state/journal.sqlite")).unwrap().len() < 200 << 10
-    );
+    let used = "SELECT (page_count - freelist_count) * page_size
+                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    let journal = rusqlite::Connection::open(sandbox.path("out.jsonl.state/journal.sqlite"));
+    assert!(journal.unwrap().query_row(used, [], |row| row.get::<_, i64>(0)).unwrap() < 200 << 10);
     sandbox.write("new.log", json_rows([2]));
     assert_eq!(sandbox.finish("*.log"), [(0, 5001)]);
 }

@@ -6,13 +6,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tidemill_core::journal::{Appended, Journal, JournalError};
+use tidemill_core::journal::{Journal, JournalError};
 use tidemill_store::SqliteJournal;
 #[cfg(feature = "postgres")]
 use tidemill_store::{PostgresConfig, PostgresJournal, PostgresLease};
 
 use super::Recovered;
-use super::record::Record;
 use crate::JobError;
 use crate::job::Control;
 
@@ -201,6 +200,7 @@ impl State {
     }
 
     /// Reads the last commit. From now on, losing the lock fails the job.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub(crate) fn recover(&mut self, control: &Control) -> Result<Recovered, JobError> {
         self.keeper = match self.lock.take() {
             #[cfg(feature = "postgres")]
@@ -217,7 +217,12 @@ impl State {
     }
 
     /// The last owner may be only frozen. Once this has appended, its next commit loses.
+    #[cfg(feature = "postgres")]
     fn fence(&mut self) -> Result<(), JobError> {
+        use tidemill_core::journal::Appended;
+
+        use super::record::Record;
+
         let (claim, mut end) = (Record::Claimed.encode()?, self.journal.bounds()?.end);
         while let Appended::Lost { end: later } = self.journal.compare_and_append(end, &[&claim])? {
             end = later;
