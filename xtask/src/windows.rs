@@ -47,21 +47,19 @@ impl Window {
                     size.div_ceil(slide)
                 )
             }
-            Window::Session(gap) => {
-                let (gap, by) =
-                    (format!("INTERVAL '{gap} seconds'"), format!("PARTITION BY {keys}"));
-                let marked = format!(
-                    "SELECT *, ts >= lag(ts) OVER ({by} ORDER BY ts) + {gap} AS opens FROM {rows}"
-                );
-                let numbered = format!(
-                    "SELECT *, count(*) FILTER (opens) OVER ({by} ORDER BY ts) AS nth FROM ({marked})"
-                );
-                format!(
-                    "SELECT *, min(ts) OVER s AS window_start, max(ts) OVER s + {gap} AS window_end \
-                     FROM ({numbered}) WINDOW s AS ({by}, nth)"
-                )
-            }
+            Window::Session(gap) => format!(
+                "SELECT *, min(ts) OVER s AS window_start, max(ts) OVER s + INTERVAL '{gap} seconds' AS window_end \
+                 FROM {} WINDOW s AS (PARTITION BY {keys}, nth)",
+                numbered_sessions(rows, keys, gap)
+            ),
         };
         format!("({select})")
     }
+}
+
+/// For DuckDB: `rows` with `nth`, the number of each one's session among those of its `keys`.
+pub(crate) fn numbered_sessions(rows: &str, keys: &str, gap: u32) -> String {
+    let over = format!("OVER (PARTITION BY {keys} ORDER BY ts)");
+    let opens = format!("coalesce(ts >= lag(ts) {over} + INTERVAL '{gap} seconds', true)::INTEGER");
+    format!("(SELECT *, sum(opens) {over} AS nth FROM (SELECT *, {opens} AS opens FROM {rows}))")
 }

@@ -159,12 +159,10 @@ fn input_that_cannot_be_meant_fails_and_leaves_the_output_alone() {
         "dates.csv:2: t: \"01/02/1965\" could have the day or the month first: pass --time-format '%m/%d/%Y' or '%d/%m/%Y'",
     );
     fails("words.csv", b"t\nsoon\nlater\n", "every row was set aside");
-    fails(
-        "cut.jsonl.gz",
-        &gzip(json_rows(0..9000))[..9000],
-        "cut.jsonl.gz: the archive, or its JSON array, is cut short",
-    );
+    fails("cut.jsonl.gz", &gzip(json_rows(0..9000))[..9000], "cut.jsonl.gz: the file is cut short");
     fails("grouped.csv", b"t;x\n1.200;0,5\n", "could be thousands");
+    fails("open.json", b"{\n \"t\":1,\n{\n \"t\":2\n}\n", "leaves a bracket or a quote open");
+    fails("serial.csv", b"t\n46082.37506\n", "could be a spreadsheet's day number");
     fails("cut.json", b"[\n{\"t\":1},{\"t\":2}", "cut short");
     sandbox.run(&counts("none/*"), "--output out.jsonl").ends(1, "no file matches");
     assert_eq!(sandbox.read("out.jsonl"), "precious");

@@ -44,6 +44,15 @@ fn expressions_have_duckdbs_meaning() {
         ("N", "7"),
         ("t::TIMESTAMP + INTERVAL '1 hour 30 minutes'", r#""2026-01-01T01:30:00Z""#),
         ("t < '2026-01-01 00:30:00'", "true"),
+        (
+            "strftime(t::TIMESTAMP + INTERVAL '78 ms', '%c.%g %f %%g %z')",
+            r#""2026-01-01 00:00:00.078 078000 %g +00""#,
+        ),
+        (
+            "time_bucket(INTERVAL '7 minutes', '2026-01-03 10:00'::TIMESTAMP)",
+            r#""2026-01-03T09:58:00Z""#,
+        ),
+        (r"regexp_extract(w, '[\w-]+') || regexp_replace(w, '\W', '\\')", r#""HH\\llo""#),
         ("filename", r#""a.jsonl""#),
     ];
     for (expr, value) in cases {

@@ -129,6 +129,12 @@ fn a_join_matches_numbers_with_text_and_refuses_a_repeated_key() {
     };
     assert_eq!(run("JOIN").ok(), "k,name\n7,seven\n");
     assert_eq!(run("LEFT JOIN").ok(), "k,name\n7,seven\n8,\n,\n");
+    let by_column = "SELECT 0 AS name, count(*) AS n FROM 'a.log' LEFT JOIN 'names.csv' ON k = id GROUP BY name";
+    assert_eq!(sandbox.run(by_column, "--format csv").ok(), "name,n\n0,1\n0,2\n");
+    sandbox.write("empty.csv", "k,name\n");
+    let with_no_rows =
+        "SELECT count(e.name) AS n FROM 'a.log' LEFT JOIN 'empty.csv' AS e USING (k)";
+    assert_eq!(sandbox.run(with_no_rows, "").ok(), "{\"n\":0}\n");
     sandbox.append("names.csv", "7,again\n");
     run("JOIN").ends(2, "names.csv: the key \"7\" is in two rows");
 }
@@ -145,6 +151,7 @@ fn order_and_limit_need_input_that_ends() {
 fn json_and_csv_read_whatever_stands_between_their_rows() {
     for (name, text) in [
         ("a.csv", "t\r1\r2\r"),
+        ("a.csv", "t,s\r1,\"x\ny\"\r2,z\r"),
         ("a.json", "[{\"t\":1,\"s\":\"},{\\\"\"},{\"t\":2}]"),
         (
             "a.json",
@@ -155,4 +162,22 @@ fn json_and_csv_read_whatever_stands_between_their_rows() {
         let found = Sandbox::with(name, text).run(&crate::sandbox::counts(name), "").ok();
         assert_eq!(parse_counts(&found), [(0, 2)], "{text}");
     }
+}
+
+#[test]
+fn days_are_the_calendars_when_clocks_change() {
+    let sandbox = Sandbox::with("a.csv", "t\n2026-11-01 00:30\n2026-11-02 00:30\n");
+    let run = |sql: &str| sandbox.run(sql, "--timezone America/New_York --format csv").ok();
+    let sql =
+        "SELECT hour(t + INTERVAL '1 day') AS a, hour(t + INTERVAL '24 hours') AS b FROM 'a.csv'";
+    assert_eq!(run(sql), "a,b\n0,23\n0,0\n");
+    let hop = counts_in("hop('a.csv', t, INTERVAL '6 h', INTERVAL '6 h')");
+    assert_eq!(run(&hop), run(&counts_in("tumble('a.csv', t, INTERVAL '6 h')")));
+}
+
+#[test]
+fn a_format_settles_what_could_be_a_spreadsheets_day() {
+    let sandbox = Sandbox::with("a.csv", "t\n46082.37506\n");
+    let found = sandbox.run(&crate::sandbox::counts("a.csv"), "--time-format %s%.f").ok();
+    assert_eq!(parse_counts(&found), [(46_080, 1)]);
 }

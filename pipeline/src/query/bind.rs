@@ -11,7 +11,7 @@ use super::expr::{Aggregate, Arithmetic, Comparison, Expr, Kind, Label, Op, Patt
 use super::interval;
 use super::lookup::Joined;
 use crate::format::Field;
-use crate::time::{TimeReader, WindowSize};
+use crate::time::TimeReader;
 
 const DEPTH_MAX: usize = 64;
 const PARTS_MAX: usize = 5000;
@@ -225,15 +225,16 @@ impl Binder {
             BinaryOperator::Plus | BinaryOperator::Minus
                 if matches!(right, ast::Expr::Interval(_)) =>
             {
-                let shift = match (interval::read(right)?, *op == BinaryOperator::Plus) {
-                    (WindowSize::Micros(micros), adds) => {
-                        Op::Shift(if adds { micros } else { -micros })
-                    }
-                    (WindowSize::Months(months), adds) => {
-                        Op::ShiftMonths(if adds { months } else { months.saturating_neg() })
-                    }
-                };
-                return Ok(Expr::call(shift, [self.bind_as(Kind::Time, left)?]));
+                let interval::Interval { months, days, micros } = interval::parts(right)?;
+                let sign = if *op == BinaryOperator::Plus { 1 } else { -1 };
+                let mut time = self.bind_as(Kind::Time, left)?;
+                if (months, days) != (0, 0) {
+                    time = Expr::call(
+                        Op::ShiftDate(months.saturating_mul(sign), days.saturating_mul(sign)),
+                        [time],
+                    );
+                }
+                return Ok(Expr::call(Op::Shift(micros * i64::from(sign)), [time]));
             }
             BinaryOperator::Plus => (Op::Arithmetic(Arithmetic::Add), Kind::Number),
             BinaryOperator::Minus => (Op::Arithmetic(Arithmetic::Subtract), Kind::Number),

@@ -97,6 +97,25 @@ impl<'a> Row<'a> {
     }
 }
 
+/// Rewrites the directives that mean one thing to DuckDB and another to jiff.
+fn time_format(format: &str, is_for_writing: bool) -> String {
+    let (mut marks, mut out) = (format.chars(), String::with_capacity(format.len()));
+    while let Some(mark) = marks.next() {
+        out.push(mark);
+        match (mark == '%').then(|| marks.next()).flatten() {
+            Some('g') => out += "3f",
+            Some('f') => out += "6f",
+            Some('n') => out += "9f",
+            Some('c') => out += "F %T",
+            Some('x') => out += "F",
+            Some('X') => out += "T",
+            Some('z') if is_for_writing => out += ":::z",
+            directive => out.extend(directive),
+        }
+    }
+    out
+}
+
 fn whole(value: impl Into<i64>) -> Outcome {
     Ok(Cell::Exact(0, value.into()))
 }
@@ -248,12 +267,12 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     function(&["strftime"], &[Time, Text], 0, Text, |row| {
         row.put(
-            jiff::fmt::strtime::format(row.bytes(1), &row.local())
+            jiff::fmt::strtime::format(time_format(&row.text(1), true), &row.local())
                 .map_err(|_| "cannot be written in that format")?,
         )
     }),
     function(&["strptime"], &[Text, Text], 0, Time, |row| {
-        let reader = TimeReader::new(row.zone.clone(), Some(row.text(1).into_owned()));
+        let reader = TimeReader::new(row.zone.clone(), Some(time_format(&row.text(1), false)));
         reader.text(row.bytes(0)).map(Cell::Timestamp).map_err(|_| "is not a time in that format")
     }),
 ];

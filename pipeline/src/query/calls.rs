@@ -8,7 +8,7 @@ use super::bind::{Binder, Bound, constant_text, numerals, unambiguous};
 use super::builtins::{self, Builtin};
 use super::expr::{Arithmetic, Comparison, Expr, Function, Kind, Op, Pattern};
 use super::{QueryError, aggregates, interval};
-use crate::time::{DAY, Panes, TimeZone, WindowSize, Windowing};
+use crate::time::{DAY, DAYS_TO_MONDAY, Panes, TimeZone, WindowSize, Windowing};
 
 /// The functions that the binder takes apart itself.
 const FORMS: [&str; 18] = [
@@ -120,7 +120,19 @@ impl Binder {
                 self.truncated(interval::unit(part)?, time, part)
             }
             ("time_bucket", _, &[Some(size), Some(time)]) => {
-                self.truncated(interval::read(size)?, time, size)
+                let length = interval::read(size)?;
+                let bucket = self.truncated(length, time, size)?;
+                match (length, bucket) {
+                    // DuckDB counts these from 2000-01-03, and windows from 1970.
+                    (WindowSize::Micros(micros), Expr::Call(truncate, time))
+                        if DAY % micros != 0 && micros % DAY != 0 =>
+                    {
+                        let origin = DAYS_TO_MONDAY * DAY;
+                        let bucket = Expr::call(truncate, [Expr::Call(Op::Shift(-origin), time)]);
+                        Ok(Expr::call(Op::Shift(origin), [bucket]))
+                    }
+                    (_, bucket) => Ok(bucket),
+                }
             }
             ("date_diff", _, &[Some(part), Some(from), Some(to)]) => {
                 let WindowSize::Micros(micros @ ..=DAY) = interval::unit(part)? else {
@@ -235,6 +247,7 @@ impl Binder {
                 .ok_or_else(|| wrong(args[3], "the options are 'g', 'i' or 'gi'".to_owned()))?;
             let text = constant_text(args[1])
                 .ok_or_else(|| wrong(args[1], "a pattern must be a quoted constant".to_owned()))?;
+            let text = with_ascii_classes(text);
             let (start, end) = if names[0] == "regexp_full_match" { ("^", "$") } else { ("", "") };
             let regex = Regex::new(&format!("{start}(?{}:{text}){end}", flags.replace('g', "")));
             regex.map(Pattern).map_err(|why| {
@@ -304,6 +317,23 @@ impl Binder {
             .into_iter()
             .fold(converted, |value, function| Expr::call(Op::Function(function), [value])))
     }
+}
+
+/// In DuckDB's patterns, `\d`, `\s`, `\w` and `\b` know only ASCII.
+fn with_ascii_classes(pattern: &str) -> String {
+    let (mut marks, mut out) = (pattern.chars(), String::new());
+    while let Some(mark) = marks.next() {
+        let escaped = (mark == '\\').then(|| marks.next()).flatten();
+        let not = if escaped.is_some_and(char::is_uppercase) { "^" } else { "" };
+        match escaped {
+            Some('d' | 'D') => out += &format!("[{not}0-9]"),
+            Some('s' | 'S') => out += &format!(r"[{not}\t\n\f\r ]"),
+            Some('w' | 'W') => out += &format!("[{not}0-9A-Za-z_]"),
+            Some('b') => out += r"(?-u:\b)",
+            _ => out.extend([mark].into_iter().chain(escaped)),
+        }
+    }
+    out
 }
 
 fn is_distinct(call: &ast::Function) -> bool {

@@ -242,14 +242,17 @@ impl<'a> Evaluator<'a> {
                 }
                 _ => fault(out, Fault::Invalid, value, &"moves out of the calendar"),
             }),
-            Op::ShiftMonths(months) => map(input, |value, out| {
+            Op::ShiftDate(months, days) => map(input, |value, out| {
                 let local = if let Scalar::Timestamp(at) = value {
                     Some(time::timestamp(at).to_zoned_datetime(zone.clone()))
                 } else {
                     None
                 };
                 let moved = local.and_then(|it| {
-                    it.checked_add(jiff::Span::new().try_months(*months).ok()?).ok()
+                    it.checked_add(
+                        jiff::Span::new().try_months(*months).ok()?.try_days(*days).ok()?,
+                    )
+                    .ok()
                 });
                 let moved = moved
                     .map(|it| it.timestamp().as_microsecond())

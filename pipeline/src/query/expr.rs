@@ -109,7 +109,8 @@ pub(super) enum Op {
     Arithmetic(Arithmetic),
     /// Adds microseconds to a time.
     Shift(i64),
-    ShiftMonths(i32),
+    /// Adds months and days of the calendar.
+    ShiftDate(i32, i32),
     /// The start of the tumbling window that a time is in.
     Truncate(WindowSize),
     /// One of [`builtins::ALL`].
@@ -260,7 +261,7 @@ impl Expr {
             Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
             Op::Builtin(index, _) => builtins::ALL[*index].gives,
             Op::Export(..) => Kind::Text,
-            Op::ShiftMonths(_) | Op::Truncate(_) => Kind::Time,
+            Op::ShiftDate(..) | Op::Truncate(_) => Kind::Time,
             Op::Greatest(_) => common(&mut args.iter()),
             Op::Numerals | Op::Ranked | Op::Unranked | Op::Unambiguous | Op::Filename => Kind::Any,
             Op::Try

@@ -25,11 +25,13 @@ impl Grouper {
         windowing: Option<Windowing>,
         group_by: Span,
     ) -> Result<Option<Grouping>, QueryError> {
-        // A name that the outputs read as a column stays that column.
+        // A name that the outputs read as a column, or that a table has, stays that column.
         let is_read = |name: &str| {
             outputs.iter().flat_map(|(_, expr)| expr.parts()).any(|part| matches!(part, Expr::Input(_, Label(read)) if read.eq_ignore_ascii_case(name)))
         };
-        binder.outputs = outputs.iter().filter(|(name, _)| !is_read(name)).cloned().collect();
+        let is_column =
+            |name: &str| is_read(name) || binder.tables.iter().any(|table| table.has(&name.into()));
+        binder.outputs = outputs.iter().filter(|(name, _)| !is_column(name)).cloned().collect();
         let mut keys = match &select.group_by {
             ast::GroupByExpr::All(modifiers) if modifiers.is_empty() => outputs
                 .iter()

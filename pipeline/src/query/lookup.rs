@@ -88,15 +88,11 @@ pub(super) fn bind(
     let mut tests = match constraint {
         JoinConstraint::On(test) => vec![test.clone()],
         JoinConstraint::Using(names) => {
-            let column = |name: &ast::ObjectName| {
-                name.0.last()?.as_ident().map(|it| Box::new(ast::Expr::Identifier(it.clone())))
-            };
-            let equal = |column: Box<ast::Expr>| ast::Expr::BinaryOp {
-                left: column.clone(),
-                op: BinaryOperator::Eq,
-                right: column,
-            };
-            names.iter().filter_map(column).map(equal).collect()
+            for name in names.iter().filter_map(|name| name.0.last()?.as_ident()) {
+                let ours = binder.bind(&ast::Expr::Identifier(name.clone()))?;
+                table.join.keys.push((ours, name.value.as_str().into()));
+            }
+            Vec::new()
         }
         _ => return Err(QueryError::unsupported(fallback, "a JOIN without ON").help(help)),
     };

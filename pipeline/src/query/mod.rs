@@ -285,7 +285,10 @@ impl Query {
             format!("no row has {:?}", missing.name),
         );
         missing.nearest.iter().fold(error.within(&self.sql), |error, nearest| {
-            error.help(format!("the nearest name is {nearest:?}"))
+            error.help(match *nearest == missing.name {
+                true => "only malformed rows have it".to_owned(),
+                false => format!("the nearest name is {nearest:?}"),
+            })
         })
     }
 

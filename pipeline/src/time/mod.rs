@@ -13,6 +13,7 @@ pub use jiff::tz::TimeZone;
 pub use panes::{Pane, Panes, Windowing};
 pub(crate) use read::{RANGE, epoch};
 pub use read::{TimeError, TimeReader};
+pub(crate) use tumble::DAYS_TO_MONDAY;
 pub use tumble::{Tumble, WindowSize};
 
 /// Microseconds since 1970-01-01T00:00:00Z. `MIN` and `MAX` stand for "before" and "after" all.

@@ -14,6 +14,9 @@ use super::{DAY, EventTime, SECOND, from_timestamp};
 pub(crate) const RANGE: RangeInclusive<EventTime> =
     -62_135_596_800 * SECOND..=253_402_128_000 * SECOND;
 
+/// The years 2000 to 2049, as spreadsheets count days.
+const SERIAL_DAYS: RangeInclusive<i64> = 36_526..=54_788;
+
 const LOG_FORMS: [&str; 2] = ["%d/%b/%Y:%H:%M:%S%.f %z", "[%d/%b/%Y:%H:%M:%S%.f %z]"];
 
 /// Why a value is not a time.
@@ -31,12 +34,20 @@ pub enum TimeError {
     /// Digits that are both a date and a count of seconds.
     #[error("could be a date or a time since 1970: pass --time-format '{0}' or '%s'")]
     DateOrEpoch(&'static str),
+    /// A number such as a spreadsheet writes for a date and time of this century.
+    #[error(
+        "could be a spreadsheet's day number: save the column as dates, or pass --time-format '%s%.f' for seconds"
+    )]
+    SerialOrEpoch,
 }
 
 impl TimeError {
     /// Whether a time format would settle it.
     pub fn is_ambiguous(&self) -> bool {
-        matches!(self, TimeError::DayOrMonth(..) | TimeError::DateOrEpoch(_))
+        matches!(
+            self,
+            TimeError::DayOrMonth(..) | TimeError::DateOrEpoch(_) | TimeError::SerialOrEpoch
+        )
     }
 }
 
@@ -67,6 +78,11 @@ impl TimeReader {
         let (whole, fraction) =
             number.normalized().floor_and_fraction().ok_or(TimeError::Unknown)?;
         let whole = whole.try_into().or(Err(TimeError::Unknown))?;
+        let is_finer_than_millis =
+            || matches!(number.normalized(), Number::Exact { scale: 4.., .. });
+        if SERIAL_DAYS.contains(&whole) && is_finer_than_millis() {
+            return Err(TimeError::SerialOrEpoch);
+        }
         if fraction == 0 { epoch(whole) } else { scale_epoch(whole, fraction as i64) }
     }
 

@@ -8,7 +8,7 @@ use jiff::{Span, tz::TimeZone};
 use super::{DAY, EventTime, from_timestamp, timestamp};
 
 /// 2000-01-03 was a Monday: windows of several days count from it, so weeks start on Mondays.
-const DAYS_TO_MONDAY: i64 = 10_959;
+pub(crate) const DAYS_TO_MONDAY: i64 = 10_959;
 
 /// How long a window is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -14,7 +14,7 @@ use crate::compare::{NINE_DIGITS, rows_within};
 use crate::duckdb::DuckDb;
 use crate::project;
 use crate::traffic::{self, Spelling};
-use crate::windows::Window;
+use crate::windows::{Window, numbered_sessions};
 
 const ROWS: u64 = 10_000_000;
 
@@ -215,13 +215,16 @@ fn peer_query(benchmark: &Benchmark, aggregates: &str) -> String {
             format!("read_csv('*.csv', header = true, auto_detect = false, {COLUMNS})")
         }
     };
-    let rows = window.theirs(
-        &format!("(FROM {source} {})", before.replace("'zones.txt'", "read_csv('zones.txt')")),
-        key,
-    );
-    let end = if matches!(window, Window::Session(_)) { "max(window_end)" } else { "1" };
-    let rank = if after.is_empty() { "" } else { "requests DESC," };
-    format!(
-        "SELECT window_start, {key}, {aggregates} FROM {rows} GROUP BY 1, 2 {after} ORDER BY {end}, {rank} 2"
-    )
+    let rows = format!("(FROM {source} {before})").replace("'zones.txt'", "read_csv('zones.txt')");
+    match window {
+        // Grouping by the session's number saves it a pass.
+        Window::Session(gap) => format!(
+            "SELECT min(ts) AS window_start, {key}, {aggregates} FROM {} GROUP BY nth, 2 ORDER BY max(ts), 2",
+            numbered_sessions(&rows, key, gap)
+        ),
+        _ => format!(
+            "SELECT window_start, {key}, {aggregates} FROM {} GROUP BY 1, 2 {after} ORDER BY 1, 2",
+            window.theirs(&rows, key)
+        ),
+    }
 }

@@ -190,7 +190,10 @@ fn start_of(file: &File) -> io::Result<Vec<u8>> {
 }
 
 pub(super) fn cut_short() -> io::Error {
-    io::Error::new(ErrorKind::UnexpectedEof, "the archive, or its JSON array, is cut short")
+    io::Error::new(
+        ErrorKind::UnexpectedEof,
+        "the file is cut short, or is JSON that leaves a bracket or a quote open",
+    )
 }
 
 fn fill(reader: &mut dyn Read, buffer: &mut [u8]) -> io::Result<(usize, Option<Short>)> {

@@ -20,12 +20,17 @@ impl Breaks {
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start();
         let (first, rest) = text.split_first()?;
         let (gap, after) = rest.split_at(rest.len() - rest.trim_ascii_start().len());
+        let unquoted = |mark: u8| {
+            let parts =
+                if mark == b'\r' { text.trim_ascii_end() } else { text }.split(|it| *it == b'"');
+            parts.step_by(2).any(|part| part.contains(&mark))
+        };
         match (first, after.first()) {
             (b'[' | b'{', None) => None,
             (b'[', Some(b'{' | b']')) => Some(Breaks::Brackets),
             (b'{', Some(b'"')) if gap.contains(&b'\n') => Some(Breaks::Brackets),
-            _ if text.contains(&b'\n') => Some(Breaks::LineFeeds),
-            _ => text.trim_ascii_end().contains(&b'\r').then_some(Breaks::CarriageReturns),
+            _ if unquoted(b'\r') && !unquoted(b'\n') => Some(Breaks::CarriageReturns),
+            _ => text.contains(&b'\n').then_some(Breaks::LineFeeds),
         }
     }
 }
@@ -108,7 +113,7 @@ impl<R: Read> Read for Reliner<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.text.read(buffer)?;
         match self.breaks {
-            Breaks::Brackets if len == 0 && self.in_array => {
+            Breaks::Brackets if len == 0 && (self.in_array || self.in_text || self.depth > 0) => {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             Breaks::Brackets => {
