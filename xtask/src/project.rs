@@ -4,7 +4,7 @@ use std::env;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -24,20 +24,27 @@ pub(crate) fn cargo() -> Command {
     cargo
 }
 
-/// Builds the `tidemill` binary as `cargo install` would.
-pub(crate) fn binary() -> Result<PathBuf> {
-    static BUILT: AtomicBool = AtomicBool::new(false);
-    if !BUILT.swap(true, Ordering::Relaxed) {
-        succeed(cargo().args(["build", "--release", "--package", "tidemill"]))?;
+/// Builds `what` as `cargo install` would, and gives the folder that it is in. A debug build of this
+/// program shares the tests' build instead.
+fn build(what: &[&str]) -> Result<PathBuf> {
+    if cfg!(debug_assertions) {
+        succeed(cargo().args(["build", "--workspace", "--bins", "--examples"]))?;
+        return Ok(target()?.join("debug"));
     }
-    Ok(target()?.join("release/tidemill"))
+    succeed(cargo().args(["build", "--release", "--package", "tidemill"]).args(what))?;
+    Ok(target()?.join("release"))
+}
+
+/// Builds the `tidemill` binary.
+pub(crate) fn binary() -> Result<PathBuf> {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    let folder = BUILT.get().cloned().map_or_else(|| build(&[]), Ok)?;
+    Ok(BUILT.get_or_init(|| folder).join("tidemill"))
 }
 
 /// Builds an example, beside the binary's own packages so that the build is shared with it.
 pub(crate) fn example(package: &str, name: &str) -> Result<PathBuf> {
-    let packages = ["--package", "tidemill", "--package", package];
-    succeed(cargo().args(["build", "--release", "--example", name]).args(packages))?;
-    Ok(target()?.join("release/examples").join(name))
+    Ok(build(&["--package", package, "--example", name])?.join("examples").join(name))
 }
 
 /// What `command` prints, if it succeeds.

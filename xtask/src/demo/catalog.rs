@@ -43,7 +43,8 @@ impl Cluster {
 }
 
 pub(super) fn topics() -> Result<()> {
-    let (words, tidemill) = (project::example("tidemill-catalog", "words")?, project::binary()?);
+    let (words, tidemill) =
+        (project::example("tidemill-catalog", "wordcount")?, project::binary()?);
     let cluster = Cluster::start()?;
     let counter = project::start(&mut cluster.command(&words, &["count"]))?;
     let watcher = project::start(&mut cluster.command(&tidemill, &["sub", "words"]))?;

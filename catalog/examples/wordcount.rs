@@ -1,5 +1,5 @@
 //! One job publishes changes to a collection of words, and another counts them with differential
-//! dataflow. Start `tidemill coordinator`, then `words count`, then `words say TEXT…`.
+//! dataflow. Start `tidemill coordinator`, then `wordcount count`, then `wordcount say TEXT…`.
 
 use std::error::Error;
 
@@ -43,7 +43,7 @@ fn main() -> Outcome {
     let (name, logic) = match std::env::args().nth(1).as_deref() {
         Some("say") => ("say", say as fn(&mut Worker, Coordinator) -> Outcome),
         Some("count") => ("count", count as _),
-        _ => return Err("usage: words count, or words say TEXT…".into()),
+        _ => return Err("usage: wordcount count, or wordcount say TEXT…".into()),
     };
     Ok(execute(JobOptions::new(name)?, timely::Config::process(2), logic).map(drop)?)
 }
