@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidemill_core::report_int;
 use tidemill_core::wait::{Cancel, sleep_until, spawn_inline};
 use tidemill_relay::Epoch;
 use tidemill_transport_tcp::{Answer, Call, Client, LinkError};
@@ -134,7 +135,7 @@ impl Keeper {
             let mut pause = RETRY_PAUSE;
             match call.await {
                 Err(error) => self.hear(Err(absence(&self.client, error))),
-                Ok(call) => match self.listen(call).await {
+                Ok(call) => match self.listen(call, is_renewal).await {
                     Some(Notice::Taken(owner)) if is_renewal => {
                         tracing::warn!(
                             "while the coordinator was away, the job {owner:?} took a name of this one's"
@@ -150,7 +151,8 @@ impl Keeper {
     }
 
     /// Gives the last notice, unless the link is lost.
-    async fn listen(&self, mut call: Call) -> Option<Notice> {
+    async fn listen(&self, mut call: Call, is_renewal: bool) -> Option<Notice> {
+        report_int("tidemill_catalog_renewals_total").add(is_renewal.into());
         loop {
             let (Answer::Note(bytes) | Answer::Reply(bytes)) =
                 poll_fn(|context| call.poll_next(context)).await.ok()?;

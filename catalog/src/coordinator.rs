@@ -43,10 +43,15 @@ pub(crate) struct Shared {
 /// A name, and the route that it leads to.
 pub(crate) struct Offered {
     claim: Option<Claim>,
-    _route: Route,
+    address: String,
+    route: Route,
 }
 
 impl Offered {
+    pub(crate) fn place(&self) -> (String, u64) {
+        (self.address.clone(), self.route.number)
+    }
+
     pub(crate) fn take_claim(&mut self) -> Option<Claim> {
         self.claim.take()
     }
@@ -156,13 +161,29 @@ impl Coordinator {
         identity: Option<String>,
         service: impl Service,
     ) -> Result<(Offered, Vec<String>), PublicationError> {
+        self.offer_as(name, terms, identity.or(self.0.options.identity.clone()), service).await
+    }
+
+    /// As [`offer`](Self::offer), but the job's own identity does not stand in for a missing one.
+    pub(crate) async fn offer_as(
+        &self,
+        name: Name,
+        terms: Terms,
+        identity: Option<String>,
+        service: impl Service,
+    ) -> Result<(Offered, Vec<String>), PublicationError> {
         is_valid(&name.1).then_some(()).ok_or(PublicationError::BadName)?;
         let (address, route) = (self.listen().await?, self.0.router.add(service));
-        let identity = identity.or(self.0.options.identity.clone());
-        let offer = Offer { name: name.clone(), address, route: route.number, identity, terms };
+        let offer = Offer {
+            name: name.clone(),
+            address: address.clone(),
+            route: route.number,
+            identity,
+            terms,
+        };
         let claim = self.claim(Entry::Offer(offer.into()));
         let waiting = claim.granted(&name).await?;
-        Ok((Offered { claim: Some(claim), _route: route }, waiting))
+        Ok((Offered { claim: Some(claim), address, route }, waiting))
     }
 
     /// Lists this job as a user of `name`, and follows what has it.

@@ -115,6 +115,10 @@ impl Directory {
             self.watchers.insert(id, waker.clone());
             return Poll::Pending;
         }
+        Poll::Ready(self.catalog())
+    }
+
+    pub(crate) fn catalog(&self) -> Catalog {
         let mut catalog = Catalog { version: self.version, ..Catalog::default() };
         for Claim { job: Job { name: job, .. }, entry, .. } in self.claims.values() {
             match entry.clone() {
@@ -127,7 +131,7 @@ impl Directory {
         }
         catalog.publications =
             self.owners.keys().filter_map(|name| self.offer(name)).map(shown).collect();
-        Poll::Ready(catalog)
+        catalog
     }
 
     fn offer(&self, name: &Name) -> Option<(&Job, &Offer)> {
@@ -180,6 +184,7 @@ fn shown((job, Offer { name: (kind, name), address, terms, .. }): (&Job, &Offer)
         }],
         Terms::Service(methods) => methods.iter().map(|method| method.name.clone()).collect(),
         Terms::Host => Vec::new(),
+        Terms::Process(processes) => vec![processes.to_string()],
     };
     Publication {
         kind: *kind,

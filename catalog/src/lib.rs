@@ -37,6 +37,7 @@ mod protocol;
 mod router;
 mod server;
 mod service;
+mod team;
 mod topic;
 
 pub use coordinator::Coordinator;
@@ -48,6 +49,7 @@ pub use listing::{Binding, Catalog, Kind, Publication};
 pub use options::{Blocking, DEFAULT_ADDRESS, JobOptions};
 pub use server::CoordinatorServer;
 pub use service::{Client, Method, Methods, PendingCall, Reply};
+pub use team::{Farewell, Member, Seat, Team, TeamError};
 pub use tidemill_relay::{Epoch, Position};
 pub use tidemill_transport_tcp::{ClusterKey, Config};
 pub use topic::{

@@ -14,11 +14,13 @@ pub enum Kind {
     Service,
     /// Nodes of plans to run.
     Host,
+    /// One of the processes of a job that has several.
+    Process,
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["topic", "service", "host"][*self as usize])
+        f.write_str(["topic", "service", "host", "process"][*self as usize])
     }
 }
 
@@ -35,7 +37,7 @@ pub struct Catalog {
     pub subscriptions: Vec<Binding>,
 }
 
-/// A topic, a service or a host.
+/// A topic, a service, a host or a process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Publication {
@@ -47,7 +49,7 @@ pub struct Publication {
     pub job: String,
     /// Where that is reached.
     pub address: String,
-    /// A topic's type, or a service's methods.
+    /// A topic's type, a service's methods, or how many processes there are.
     pub offers: Vec<String>,
 }
 

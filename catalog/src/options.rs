@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidemill_transport_tcp::{ClusterKey, Config};
 
-use crate::CoordinatorError;
+use crate::{CoordinatorError, Seat};
 
 /// Where a coordinator listens unless it is told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9189";
@@ -27,6 +27,7 @@ pub struct JobOptions {
     /// A job takes its names over from an earlier one with the same identity, such as the place of
     /// its state. A durable topic needs none: its journal is its identity.
     pub identity: Option<String>,
+    pub(crate) seat: Option<Seat>,
 }
 
 impl JobOptions {
@@ -42,7 +43,22 @@ impl JobOptions {
     /// A job that takes nothing from its environment.
     pub fn with(name: &str, coordinator: impl ToString, config: Config) -> JobOptions {
         let (name, coordinator) = (name.to_owned(), coordinator.to_string());
-        JobOptions { name, coordinator, config, listen: None, advertise: None, identity: None }
+        JobOptions {
+            name,
+            coordinator,
+            config,
+            listen: None,
+            advertise: None,
+            identity: None,
+            seat: None,
+        }
+    }
+
+    /// Has [`execute`](crate::execute) run as one `process` of so many, which find each other by the
+    /// job's name. Those whose `terms` differ from process 0's are refused: see [`Seat::terms`].
+    pub fn process(self, process: usize, processes: usize, terms: &str) -> JobOptions {
+        let seat = Seat { job: self.name.clone(), processes, process, terms: terms.to_owned() };
+        JobOptions { seat: Some(seat), ..self }
     }
 }
 

@@ -102,6 +102,8 @@ pub(crate) enum Terms {
     Topic(TopicTerms),
     Service(Vec<MethodTerms>),
     Host,
+    /// One of so many.
+    Process(usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,9 +9,9 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use tidemill_transport_tcp::{ClusterKey, Config, Responder, Server};
 
-use crate::JobOptions;
 use crate::directory::Directory;
 use crate::protocol::{MAGIC, Request, decode, encode};
+use crate::{Catalog, JobOptions};
 
 /// Serves the catalog until it is dropped. Without it, streams and calls go on, but no name can be
 /// made or found. When one is back at its address, jobs register again.
@@ -19,24 +19,25 @@ use crate::protocol::{MAGIC, Request, decode, encode};
 pub struct CoordinatorServer {
     server: Server,
     config: Config,
+    directory: Arc<Mutex<Directory>>,
 }
 
 impl CoordinatorServer {
     /// Listens at `address`, for holders of the cluster key.
     pub fn bind(address: impl ToSocketAddrs, config: &Config) -> io::Result<CoordinatorServer> {
         let directory = Arc::new(Mutex::new(Directory::new(fastrand::u64(..))));
+        let shared = directory.clone();
         let service = move |request: Vec<u8>, responder: Responder| {
-            let id = directory.lock().new_id();
+            let id = shared.lock().new_id();
             match request.strip_prefix(MAGIC).and_then(decode) {
-                Some(request) => {
-                    answer(Call { directory: directory.clone(), id }, request, responder)
-                }
+                Some(request) => answer(Call { directory: shared.clone(), id }, request, responder),
                 None => responder.reply(Vec::new()),
             }
         };
         Ok(CoordinatorServer {
             server: Server::bind(address, config, service)?,
             config: config.clone(),
+            directory,
         })
     }
 
@@ -48,6 +49,11 @@ impl CoordinatorServer {
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.server.address()
+    }
+
+    /// The catalog as it is now.
+    pub fn catalog(&self) -> Catalog {
+        self.directory.lock().catalog()
     }
 
     /// The options by which a job called `name` reaches it.

@@ -69,6 +69,9 @@ pub(crate) enum Command {
         /// Where to listen
         #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
         listen: String,
+        /// Serve a page of jobs and topics, /metrics and /healthz; a port alone is on loopback
+        #[arg(long, value_name = "ADDR")]
+        http: Option<String>,
     },
     /// Send JSON Lines from stdin to a topic
     Pub {
@@ -100,6 +103,8 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -162,7 +167,10 @@ pub(crate) struct RunArgs {
     pub(crate) standby: bool,
     /// Timely workers [default: all cores]
     #[arg(long, value_name = "N", value_parser = workers)]
-    pub(crate) workers: Option<NonZeroUsize>,
+    workers: Option<NonZeroUsize>,
+    /// Serve a status page, /metrics and /healthz; a port alone is on loopback
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<String>,
 
     /// Write results here, not to stdout
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
@@ -235,6 +243,16 @@ pub(crate) struct RunArgs {
     pub(crate) place: Vec<(String, String)>,
     #[command(flatten)]
     pub(crate) reach: Reach,
+
+    /// The name by which the coordinator lists the job, and its processes find each other
+    #[arg(long, value_name = "NAME", help_heading = "Several machines")]
+    pub(crate) job: Option<String>,
+    /// How many processes share the job; they must see the same files and state
+    #[arg(long, value_name = "N", requires_all = ["job", "process"], help_heading = "Several machines")]
+    pub(crate) processes: Option<usize>,
+    /// Which of them this is, from 0; process 0 writes the output
+    #[arg(long, value_name = "I", requires = "processes", help_heading = "Several machines")]
+    pub(crate) process: Option<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -265,6 +283,16 @@ impl QueryText {
 }
 
 impl RunArgs {
+    pub(crate) fn name(&self) -> String {
+        let output = self.output.as_ref().map(|path| path.display().to_string());
+        let output = self.publish.clone().or(output).unwrap_or("stdout".to_owned());
+        self.job.clone().unwrap_or(format!("run to {output}"))
+    }
+
+    pub(crate) fn workers(&self) -> NonZeroUsize {
+        self.workers.or(std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+    }
+
     pub(crate) fn timing(&self, query: &Query) -> Timing {
         let usual = Timing::default();
         let (mode, lateness) = match (self.follow, self.catch_up) {
@@ -303,7 +331,9 @@ impl RunArgs {
             (Some(OutputFormat::RawCsv), _) => Format::RawCsv,
             (Some(OutputFormat::Table), _) => Format::Table,
             (None, Some(extension)) if extension.eq_ignore_ascii_case("csv") => Format::Csv,
-            (None, None) if to_terminal && self.publish.is_none() => Format::Table,
+            (None, None) if to_terminal && self.publish.is_none() && self.processes.is_none() => {
+                Format::Table
+            }
             (None, _) => Format::Jsonl,
         };
         let read = ReadOptions {

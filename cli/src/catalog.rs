@@ -1,6 +1,7 @@
 //! `tidemill coordinator` and `tidemill call`, and the way to the coordinator.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde_json::value::RawValue;
@@ -10,6 +11,7 @@ use tidemill_catalog::{CallError, ClusterKey, Config, Coordinator, CoordinatorSe
 
 use crate::args::{CallArgs, Cluster, Reach};
 use crate::failure::Usage;
+use crate::http;
 
 /// From here on, what the links warn of goes to stderr.
 fn config() -> anyhow::Result<Config> {
@@ -37,10 +39,12 @@ pub(crate) fn connect(
 }
 
 /// Prints its address, and serves until it is stopped.
-pub(crate) fn coordinate(listen: &str) -> anyhow::Result<()> {
+pub(crate) fn coordinate(listen: &str, page: Option<&str>) -> anyhow::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let server = CoordinatorServer::bind(listen, &config()?)
         .with_context(|| format!("cannot listen at {listen}"))?;
+    let server = Arc::new(server);
+    page.iter().try_for_each(|address| http::serve(address, server.clone()))?;
     let _ = writeln!(io::stdout(), "{}", server.address());
     signals.forever().next();
     Ok(())

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
+use tidemill_catalog::TeamError;
 use tidemill_pipeline::JobError;
 use tidemill_pipeline::query::{QueryError, printable};
 
@@ -46,7 +47,13 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
     job.and_then(help).into_iter().for_each(|help| tell(&format!("  help: {help}")));
     let usage = error.is::<Usage>()
         || error.is::<QueryError>()
-        || matches!(job, Some(JobError::OutputIsInput(_)));
+        || matches!(
+            job,
+            Some(
+                JobError::OutputIsInput(_)
+                    | JobError::Team(TeamError::Refused(_) | TeamError::BadSeat)
+            )
+        );
     if usage { Exit::Usage } else { Exit::Failed }
 }
 
@@ -60,6 +67,10 @@ fn help(error: &JobError) -> Option<&'static str> {
         JobError::ForeignOutput(_) => "move it away, or pass another --output; nothing was changed",
         JobError::OtherJob(_) => "pass another --state, or remove it and its output to start again",
         JobError::StateInUse(_) => "pass --standby to wait, and take over when its owner dies",
+        JobError::Disrupted(_) => "with --state, a job starts again from its last commit and waits",
+        JobError::Team(TeamError::Refused(_)) => {
+            "give every process the same command and joined tables, but for --process"
+        }
         JobError::Final(_) => {
             "for input that grows, run with --catch-up or --follow on a new state"
         }

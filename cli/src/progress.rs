@@ -77,7 +77,7 @@ pub(crate) fn observer(bar: ProgressBar, query: Query) -> impl FnMut(Event<'_>) 
 
 /// Says how far the job is and, above all, why there is no more output.
 fn describe(status: &Status<'_>, zone: &TimeZone) -> String {
-    let Status { progress, tally, watermark, next_end, missing } = status;
+    let Status { progress, tally, watermark, missing, .. } = status;
     let mut parts = vec![format!("{} rows", HumanCount(tally.read()))];
     parts.extend(
         (tally.set_aside > 0).then(|| format!("{} set aside", HumanCount(tally.set_aside))),
@@ -85,17 +85,21 @@ fn describe(status: &Status<'_>, zone: &TimeZone) -> String {
     parts.extend(missing.as_ref().map(|name| format!("no row has {name:?}")));
     let moving = !matches!(*watermark, EventTime::MIN | EventTime::MAX);
     parts.extend(moving.then(|| format!("watermark {}", time::display(*watermark, zone))));
-    parts.extend(next_end.filter(|end| end > watermark).map(|end| {
-        let needed = time::display(end.saturating_add(progress.lag.as_micros() as i64), zone);
-        match &progress.holder {
-            _ if progress.phase == Phase::Reading && progress.watermark == EventTime::MIN => {
-                "windows close once all is read".to_owned()
-            }
-            Some(file) => format!("waiting for {file} to reach {needed}"),
-            None => format!("all files are idle: waiting for a row at {needed}"),
-        }
-    }));
+    parts.extend(hold_up(status, zone));
     parts
         .extend(progress.pending.as_ref().map(|file| format!("the last row of {file} is pending")));
     parts.join(" · ")
+}
+
+/// What the next window waits for, if there is one.
+pub(crate) fn hold_up(status: &Status<'_>, zone: &TimeZone) -> Option<String> {
+    let (progress, end) = (status.progress, status.next_end.filter(|&end| end > status.watermark)?);
+    let needed = time::display(end.saturating_add(progress.lag.as_micros() as i64), zone);
+    Some(match &progress.holder {
+        _ if progress.phase == Phase::Reading && progress.watermark == EventTime::MIN => {
+            "windows close once all is read".to_owned()
+        }
+        Some(file) => format!("waiting for {file} to reach {needed}"),
+        None => format!("all files are idle: waiting for a row at {needed}"),
+    })
 }

@@ -13,8 +13,9 @@ use crate::catalog::connect;
 const JOB: &str = "status";
 
 /// Each list of the report, and its columns.
-const LISTS: [(&str, &[&str]); 5] = [
+const LISTS: [(&str, &[&str]); 6] = [
     ("jobs", &["name"]),
+    ("processes", &["name", "of", "address"]),
     ("topics", &["name", "type", "job", "address"]),
     ("services", &["name", "methods", "job", "address"]),
     ("hosts", &["name", "job", "address"]),
@@ -54,15 +55,17 @@ fn cell(value: &Value) -> String {
 
 fn report(coordinator: &Coordinator, catalog: Catalog) -> Value {
     let Catalog { mut jobs, publications, mut subscriptions, .. } = catalog;
+    subscriptions.retain(|it| it.kind != Kind::Process);
     jobs.iter().rposition(|job| job == JOB).map(|own| jobs.remove(own));
-    let (mut topics, mut services, mut hosts, mut subscribers) =
-        <(Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
+    let (mut topics, mut services, mut hosts, mut processes, mut subscribers) =
+        <(Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
     for Publication { kind, name, job, address, offers, .. } in &publications {
         match kind {
             Kind::Service => services
                 .push(json!({ "name": name, "methods": offers, "job": job, "address": address })),
             Kind::Host => hosts.push(json!({ "name": name, "job": job, "address": address })),
-            Kind::Topic => {
+Kind::Process => processes.push(json!({ "name": name, "of": offers.concat().parse::<u64>().ok(), "address": address })),
+ Kind::Topic => {
                 topics.push(json!({ "name": name, "type": offers.concat(), "job": job, "address": address }));
                 for Subscriber { reader, is_connected, lag, .. } in
                     coordinator.subscribers(name).unwrap_or_default()
@@ -83,5 +86,5 @@ fn report(coordinator: &Coordinator, catalog: Catalog) -> Value {
         json!({ "name": name, "kind": kind, "reader": reader, "job": job, "state": state, "lag": null })
     }));
     let jobs = Value::from_iter(jobs.into_iter().map(|name| json!({ "name": name })));
-    json!({ "jobs": jobs, "topics": topics, "services": services, "hosts": hosts, "subscribers": subscribers })
+    json!({ "jobs": jobs, "processes": processes, "topics": topics, "services": services, "hosts": hosts, "subscribers": subscribers })
 }

@@ -63,6 +63,16 @@ pub enum JobError {
     /// The job was stopped while it waited for this.
     #[error("stopped while {0}")]
     Stopped(String),
+    /// A job of several processes has to start again from its last commit, for this reason.
+    #[error("{0}")]
+    Disrupted(String),
+    /// Another of the job's processes has failed.
+    #[error("{0}")]
+    PeerFailed(String),
+    /// This process cannot be part of the job.
+    #[cfg(feature = "catalog")]
+    #[error(transparent)]
+    Team(#[from] tidemill_catalog::TeamError),
     /// Its results could not be published.
     #[cfg(feature = "catalog")]
     #[error(transparent)]

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use tidemill_core::journal::Page;
+use tidemill_core::report_int;
 
 /// What is wrong with a stored row.
 pub(crate) struct Damage(pub(crate) String);
@@ -15,8 +16,14 @@ pub(crate) fn checksum<const N: usize>(parts: [&[u8]; N]) -> i64 {
     hasher.finalize().into()
 }
 
-pub(crate) fn entry_checksum(name: &str, number: u64, bytes: &[u8]) -> i64 {
+fn entry_checksum(name: &str, number: u64, bytes: &[u8]) -> i64 {
     checksum([name.as_bytes(), &number.to_le_bytes(), bytes])
+}
+
+/// The checksums of `entries`, which are about to be appended from number `first` on.
+pub(crate) fn seal(name: &str, first: u64, entries: &[&[u8]]) -> Vec<i64> {
+    report_int("tidemill_journal_bytes_total").add(entries.iter().map(|it| it.len() as i64).sum());
+    (first..).zip(entries).map(|(number, bytes)| entry_checksum(name, number, bytes)).collect()
 }
 
 pub(crate) fn bounds_checksum(name: &str, bounds: &Range<u64>) -> i64 {

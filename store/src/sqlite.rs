@@ -12,7 +12,7 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 use tidemill_core::journal::{AppendError, Appended, Journal, JournalError, Page};
 
-use crate::seal::{Damage, PageBuilder, bounds_checksum, checked_bounds, entry_checksum};
+use crate::seal::{Damage, PageBuilder, bounds_checksum, checked_bounds, seal};
 
 /// "Tide", in the file's header.
 const APPLICATION_ID: i64 = 0x5469_6465;
@@ -102,13 +102,10 @@ impl Journal for SqliteJournal {
             }
             let mut insert =
                 connection.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?;
-            for (number, &bytes) in (expected..).zip(entries) {
-                insert.execute((
-                    name,
-                    number as i64,
-                    entry_checksum(name, number, bytes),
-                    bytes,
-                ))?;
+            for ((number, &bytes), checksum) in
+                (expected..).zip(entries).zip(seal(name, expected, entries))
+            {
+                insert.execute((name, number as i64, checksum, bytes))?;
             }
             write_bounds(connection, name, bounds.start..expected + entries.len() as u64)?;
             Ok(Appended::Done)

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use mio::{Interest, Token};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tidemill_core::report_int;
 use tidemill_core::wait::{sleep_until, spawn_inline};
 
 use crate::frames::{Inbound, Kind, Message, Outbound, Outgoing};
@@ -241,7 +242,10 @@ impl<E: Endpoint> Link<E> {
         match why {
             LinkError::Closed => tracing::debug!(peer = %self.peer, "a link was closed"),
             LinkError::Io(_) => tracing::debug!(peer = %self.peer, "a link failed: {why}"),
-            _ => tracing::warn!(peer = %self.peer, "closed a link: {why}"),
+            _ => {
+                report_int("tidemill_link_faults_total").add(1);
+                tracing::warn!(peer = %self.peer, "closed a link: {why}")
+            }
         }
         self.endpoint.closed(&why);
         self.reactor.remove(self.token);
@@ -347,6 +351,7 @@ impl<E: Endpoint> Link<E> {
         })?;
         if progress.done {
             (reading.handshake, reading.heard) = (None, Instant::now());
+            report_int("tidemill_links_opened_total").add(1);
             self.endpoint.established();
         }
         Ok(())

@@ -193,6 +193,11 @@ impl Responder {
         move |body| link.send_in_turn(Outgoing::new(call, Kind::Note, body), false)
     }
 
+    /// Sends one note, and does not let it wait for others to share a write with.
+    pub fn note_now(&self, body: Vec<u8>) -> Result<(), LinkError> {
+        self.link.send_in_turn(Outgoing::new(self.call, Kind::Note, body), true)
+    }
+
     /// Ends the call. It blocks while too much is waiting to be written. A reply that cannot be
     /// sent closes the link, with the reason.
     pub fn reply(mut self, reply: Vec<u8>) {

@@ -1,14 +1,20 @@
-//! Runs a timely computation as a job of the catalog.
+//! Runs a timely computation as a job of the catalog, on one process or several.
 
 use std::error::Error;
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use timely::CommunicationConfig;
+use timely::communication::AllocatorBuilder;
 use timely::worker::Worker;
 
 use super::Aborted;
 use crate::coordinator::finish;
-use crate::{Coordinator, CoordinatorError, JobOptions, PublicationError, SubscriptionError};
+use crate::{
+    Coordinator, CoordinatorError, Farewell, JobOptions, PublicationError, Seat, SubscriptionError,
+    TeamError,
+};
 
 /// Why a job has failed. Its topics are then incomplete, and none looks finished.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,16 +29,28 @@ pub enum ExecuteError {
     /// A topic could not be read to its end.
     #[error(transparent)]
     Subscription(#[from] SubscriptionError),
+    /// This process cannot be part of the job.
+    #[error(transparent)]
+    Team(#[from] TeamError),
+    /// Another process has died or fallen silent. Calling [`execute`] again waits for it.
+    #[error("{0}")]
+    PeerLost(String),
     /// A worker's logic has returned this error.
     #[error(transparent)]
     Logic(Arc<dyn Error + Send + Sync>),
-    /// A worker has panicked, or could not be started.
+    /// A worker has panicked or could not be started, or another process has failed.
     #[error("{0}")]
     Worker(String),
 }
 
+type Returned<R> = Result<R, Box<dyn Error + Send + Sync>>;
+
 /// Registers a job and runs `logic` on each of timely's workers, as [`timely::execute()`] does. It returns
 /// once their dataflows have ended and their topics are drained, with what each returned.
+///
+/// If the job is [one of several processes](JobOptions::process), this first waits for the others, and
+/// gives the results of its own workers. A `logic` that steps its worker in a loop must then leave that
+/// when [`Coordinator::has_failed`].
 pub fn execute<R, F>(
     job: JobOptions,
     timely: timely::Config,
@@ -40,14 +58,50 @@ pub fn execute<R, F>(
 ) -> Result<Vec<R>, ExecuteError>
 where
     R: Send + 'static,
-    F: Fn(&mut Worker, Coordinator) -> Result<R, Box<dyn Error + Send + Sync>>
-        + Send
-        + Sync
-        + 'static,
+    F: Fn(&mut Worker, Coordinator) -> Returned<R> + Send + Sync + 'static,
 {
-    let coordinator = Coordinator::connect(job)?;
-    let (workers, theirs) = (&coordinator.0.workers, coordinator.clone());
-    workers.0.lock().is_in_execute = true;
+    let threads = match timely.communication {
+        CommunicationConfig::Thread => 1,
+        CommunicationConfig::Process(threads) | CommunicationConfig::ProcessBinary(threads) => {
+            threads
+        }
+        CommunicationConfig::Cluster { .. } => {
+            let why = "timely's own links are open to all: use `JobOptions::process`";
+            return Err(ExecuteError::Worker(why.to_owned()));
+        }
+    };
+    let (seat, coordinator) = (job.seat.clone(), Coordinator::connect(job)?);
+    coordinator.0.workers.0.lock().is_in_execute = true;
+    let Some(seat @ Seat { process, .. }) = seat else {
+        let (allocators, _) = timely.communication.try_build().map_err(ExecuteError::Worker)?;
+        return run(&coordinator, allocators, timely.worker, logic);
+    };
+    let member = coordinator.enlist(seat)?;
+    let mut team = finish(member.meet(threads.try_into().unwrap_or(NonZeroUsize::MIN), &[]))?;
+    let ours = coordinator.clone();
+    let allocators = team.allocators(move |farewell| {
+        ours.0.workers.record(match farewell {
+            Farewell::Failed(why) => ExecuteError::Worker(why),
+            Farewell::Lost(why) => ExecuteError::PeerLost(why),
+            Farewell::Done(_) => return,
+        });
+    })?;
+    let outcome = run(&coordinator, allocators, timely.worker, logic);
+    team.part(&match &outcome {
+        Ok(_) => Farewell::Done(Vec::new()),
+        Err(ExecuteError::PeerLost(why)) => Farewell::Lost(why.clone()),
+        Err(error) => Farewell::Failed(format!("process {process} has failed: {error}")),
+    });
+    outcome
+}
+
+fn run<R: Send + 'static>(
+    coordinator: &Coordinator,
+    allocators: Vec<AllocatorBuilder>,
+    config: timely::WorkerConfig,
+    logic: impl Fn(&mut Worker, Coordinator) -> Returned<R> + Send + Sync + 'static,
+) -> Result<Vec<R>, ExecuteError> {
+    let theirs = coordinator.clone();
     let work = move |worker: &mut Worker| {
         let workers = &theirs.0.workers;
         // No operator has this address, but activating it unparks the worker.
@@ -71,15 +125,21 @@ where
             .for_each(|dataflow| worker.drop_dataflow(dataflow));
         outcome.ok()
     };
-    let returned = timely::execute(timely, work).map_err(ExecuteError::Worker)?.join();
+    let guards = timely::execute::execute_from(allocators, Box::new(()), config, work);
+    let returned = guards.map_err(ExecuteError::Worker)?.join();
     let drained = coordinator.drain();
-    workers.0.lock().failure.take().map_or(Ok(()), Err)?;
+    coordinator.0.workers.0.lock().failure.take().map_or(Ok(()), Err)?;
     drained?;
     let lost = || ExecuteError::Worker("a worker has panicked".to_owned());
     returned.into_iter().map(|outcome| outcome.ok().flatten().ok_or_else(lost)).collect()
 }
 
 impl Coordinator {
+    /// Whether [`execute`] is about to return an error. Each worker is unparked when this comes true.
+    pub fn has_failed(&self) -> bool {
+        self.0.workers.0.lock().failure.is_some()
+    }
+
     /// Blocks until the topics whose streams have ended are drained. [`execute`] does this itself.
     pub fn drain(&self) -> Result<(), PublicationError> {
         let draining = std::mem::take(&mut self.0.workers.0.lock().draining);

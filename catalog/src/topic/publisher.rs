@@ -220,6 +220,17 @@ impl<T: RemoteTimestamp, D> Publisher<T, D> {
 }
 
 impl<T: RemoteTimestamp, D: Serialize> Publisher<T, D> {
+    /// Sends a row that another process has already turned into bytes.
+    pub(crate) fn send_encoded(&mut self, time: &T, row: &[u8]) -> Sent {
+        if !self.has_room_at(time) {
+            self.start_batch_now(time)?;
+        }
+        self.add(1, |batch| {
+            batch.extend_from_slice(row);
+            Ok(())
+        })
+    }
+
     /// Sends one row at `time`.
     #[inline]
     pub fn send(&mut self, time: &T, row: &D) -> Sent {

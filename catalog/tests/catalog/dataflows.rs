@@ -6,9 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use tidemill_catalog::{
-    ExecuteError, JobOptions, Partition, SubscribeOptions, SubscriptionError, execute,
+    Coordinator, Event, ExecuteError, JobOptions, Partition, SubscribeOptions, SubscriptionError,
+    execute,
 };
-use timely::dataflow::operators::{Input, Inspect, Probe};
+use timely::dataflow::operators::{Exchange, Input, Inspect, Probe};
 
 use crate::{Cluster, options, send, through, wait_until};
 
@@ -141,4 +142,59 @@ fn a_stalled_subscriber_holds_up_the_input_of_the_publishing_dataflow() {
     }
     assert_eq!((received, through(&mut subscription, u64::MAX)), (100, Ok(vec![])));
     writer.join().unwrap().unwrap();
+}
+
+/// Each of two processes sends a hundred times from each of its two workers, unless process 1 `fails`.
+fn count_together(cluster: &Cluster, fails: bool) -> [Result<Vec<u64>, ExecuteError>; 2] {
+    let start = |process| {
+        let job = cluster.0.job("team").process(process, 2, "counts");
+        thread::spawn(move || {
+            execute(job, timely::Config::process(2 + process), move |worker, coordinator| {
+                let seen = Arc::new(AtomicU64::new(0));
+                let (mut input, probe) = worker.dataflow::<u64, _, _>(|scope| {
+                    let ((input, numbers), seen) = (scope.new_input::<Vec<u64>>(), seen.clone());
+                    let numbers =
+                        coordinator.publish("n", numbers.exchange(|&it| it), Partition::Merge)?;
+                    let numbers = numbers.inspect(move |_| _ = seen.fetch_add(1, Relaxed));
+                    Ok::<_, ExecuteError>((input, numbers.probe().0))
+                })?;
+                for time in 0..100 {
+                    if fails && (worker.index(), time) == (3, 50) {
+                        return Err("a fault".into());
+                    }
+                    input.send(time);
+                    input.advance_to(time + 1);
+                    worker.step_or_park_while(None, || {
+                        probe.less_equal(&time) && !coordinator.has_failed()
+                    });
+                }
+                Ok(seen.load(Relaxed))
+            })
+        })
+    };
+    [start(0), start(1)].map(|process| process.join().unwrap())
+}
+
+#[test]
+fn processes_share_a_dataflow_and_merge_their_topic() {
+    let cluster = Cluster::new();
+    let job = cluster.0.job("reader");
+    let reader = thread::spawn(move || {
+        let mut subscription =
+            Coordinator::connect(job).unwrap().subscribe::<u64, u64>("n", true).unwrap();
+        let events = std::iter::from_fn(|| subscription.receive(Duration::from_secs(60)).unwrap());
+        let rows = |event| {
+            if let Event::Batch(batch) = event { batch.rows().unwrap() } else { Vec::new() }
+        };
+        events.flat_map(rows).sum::<u64>()
+    });
+    cluster.wait_for_subscriptions(1);
+    assert_eq!(count_together(&cluster, false).map(Result::unwrap), [[100, 100]; 2]);
+    assert_eq!(reader.join().unwrap(), 4 * 4950);
+}
+
+#[test]
+fn a_failure_in_one_process_is_an_error_in_all() {
+    let errors = count_together(&Cluster::new(), true).map(|it| it.unwrap_err().to_string());
+    assert_eq!(errors, ["process 1 has failed: a fault", "a fault"]);
 }

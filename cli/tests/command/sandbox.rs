@@ -1,7 +1,7 @@
 //! A folder to run the binary in.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -44,6 +44,11 @@ pub(crate) fn parse_counts(lines: &str) -> Vec<(i64, u64)> {
 
 pub(crate) fn json_rows(times: impl IntoIterator<Item = i64>) -> String {
     times.into_iter().map(|t| format!("{{\"t\":{t}}}\n")).collect()
+}
+
+pub(crate) fn postgres(journal: &str) -> String {
+    let url = std::env::var("TIDEMILL_TEST_POSTGRES").expect("run this under .ci/postgres");
+    format!("{url}?journal={journal}&lease=1&sslmode=require")
 }
 
 pub(crate) fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
@@ -122,15 +127,13 @@ impl Sandbox {
 
     /// Starts a run whose stderr is added to the file `stderr`.
     pub(crate) fn start(&self, sql: &str, options: &str) -> Running {
+        self.spawn(&mut self.command(sql, options))
+    }
+
+    /// As [`start`](Self::start), for any command.
+    pub(crate) fn spawn(&self, command: &mut Command) -> Running {
         let log = File::options().append(true).create(true).open(self.path("stderr")).unwrap();
-        Running(
-            self.command(sql, options)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(log)
-                .spawn()
-                .unwrap(),
-        )
+        Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().unwrap())
     }
 }
 
@@ -246,5 +249,41 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn wait_for_message(&self, message: &str) {
         wait_until(&format!("it says {message:?}"), || self.read("stderr").contains(message));
+    }
+}
+
+/// Jobs that find each other.
+impl Sandbox {
+    /// Starts a coordinator, at the last one's address if there was one.
+    pub(crate) fn coordinator(&self) -> Running {
+        self.coordinator_with(&[])
+    }
+
+    pub(crate) fn coordinator_with(&self, options: &[&str]) -> Running {
+        let address = Some(self.read("coordinator")).filter(|it| !it.is_empty());
+        loop {
+            let mut command = self.tidemill(&[
+                "coordinator",
+                "--listen",
+                address.as_deref().unwrap_or("127.0.0.1:0"),
+            ]);
+            let mut running = self.spawn(command.args(options));
+            // Another test's connection may have the port for a moment.
+            if let Some(line) = BufReader::new(running.0.stdout.take().unwrap()).lines().next() {
+                self.write("coordinator", line.unwrap());
+                return running;
+            }
+        }
+    }
+
+    pub(crate) fn ask(&self, args: &[&str]) -> Ran {
+        self.tidemill(args).output().unwrap().into()
+    }
+
+    pub(crate) fn listed(&self, list: &str) -> Vec<serde_json::Value> {
+        self.ask(&["status", "--json"]).ok().parse::<serde_json::Value>().unwrap()[list]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 }

@@ -1,11 +1,6 @@
 //! A second instance waits, and takes over.
 
-use crate::sandbox::{Sandbox, counts, json_rows};
-
-fn postgres(journal: &str) -> String {
-    let url = std::env::var("TIDEMILL_TEST_POSTGRES").expect("run this under .ci/postgres");
-    format!("{url}?journal={journal}&lease=1&sslmode=require")
-}
+use crate::sandbox::{Sandbox, counts, json_rows, postgres};
 
 fn takes_over_from_an_owner_that_dies(state: &str) {
     let (sandbox, options) =

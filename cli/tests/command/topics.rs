@@ -1,10 +1,9 @@
 //! Jobs that feed each other, as real processes.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use serde_json::Value;
 use tidemill_catalog::{
     ClusterKey, Config, Coordinator, JobOptions, Method, Methods, PublishOptions,
 };
@@ -12,7 +11,7 @@ use tidemill_core::plan::Station;
 use tidemill_core::value::{Column, Scalar};
 use tidemill_core::{Batch, Registry};
 
-use crate::sandbox::{Ran, Running, Sandbox, counts, json_rows, parse_counts, wait_until};
+use crate::sandbox::{Running, Sandbox, counts, json_rows, parse_counts, wait_until};
 
 /// Sums the counts of [`counts`] per minute.
 fn minutes(source: &str) -> String {
@@ -22,35 +21,6 @@ fn minutes(source: &str) -> String {
 }
 
 impl Sandbox {
-    /// Starts a coordinator, at the last one's address if there was one.
-    fn coordinator(&self) -> Running {
-        let address = Some(self.read("coordinator")).filter(|it| !it.is_empty());
-        loop {
-            let mut command = self.tidemill(&[
-                "coordinator",
-                "--listen",
-                address.as_deref().unwrap_or("127.0.0.1:0"),
-            ]);
-            let mut running = Running(command.stdout(Stdio::piped()).spawn().unwrap());
-            // Another test's connection may have the port for a moment.
-            if let Some(line) = BufReader::new(running.0.stdout.take().unwrap()).lines().next() {
-                self.write("coordinator", line.unwrap());
-                return running;
-            }
-        }
-    }
-
-    fn ask(&self, args: &[&str]) -> Ran {
-        self.tidemill(args).output().unwrap().into()
-    }
-
-    fn listed(&self, list: &str) -> Vec<Value> {
-        self.ask(&["status", "--json"]).ok().parse::<Value>().unwrap()[list]
-            .as_array()
-            .unwrap()
-            .clone()
-    }
-
     fn job(&self) -> Coordinator {
         let config = Config::new(ClusterKey::load(self.path("key")).unwrap());
         Coordinator::connect(JobOptions::with("program", self.read("coordinator"), config)).unwrap()

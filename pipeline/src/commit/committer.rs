@@ -1,8 +1,9 @@
 //! Commits each tick and then writes its output, on a thread of its own so that workers read on.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use tidemill_core::{report_float, report_int};
 use tidemill_reclock::{Minted, ReclockError, ReclockOperator, RemapHandle};
 
 use super::log::Log;
@@ -93,7 +94,11 @@ impl Committer {
             let patience = if self.unconfirmed { QUIET } else { Duration::MAX };
             match ticks.recv_timeout(patience) {
                 Ok(Finished(tick, decision, closed)) => {
-                    self.tick(tick, decision, closed).map_err(|error| self.explain(error))?
+                    let started = Instant::now();
+                    self.tick(tick, decision, closed).map_err(|error| self.explain(error))?;
+                    report_int("tidemill_ticks_total").add(1);
+                    report_float("tidemill_commit_seconds_total")
+                        .add(started.elapsed().as_secs_f64());
                 }
                 Err(RecvTimeoutError::Timeout) => self.confirm()?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -183,6 +188,7 @@ impl Committer {
                 > whole_bytes + if ticks < COMPACT_TICKS { COMPACT_BYTES } else { 0 };
         }
         self.active = true;
+        report_int("tidemill_output_bytes_total").add(results.len() as i64);
         self.commit([results, rejects], Some((tick, source.frontier)))?;
         source.on_commit.iter().try_for_each(|on_commit| on_commit.0())?;
         if due { self.compact() } else { Ok(()) }

@@ -14,5 +14,6 @@ mod state;
 pub(crate) use committer::Committer;
 pub use operator::{CommitTicks, Decision, Finished};
 pub use record::Standing;
+pub(crate) use recover::Share;
 pub use recover::{Recovered, Restored};
 pub use state::{Location, State};

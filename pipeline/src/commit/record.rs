@@ -29,8 +29,8 @@ pub(super) enum Record<'a> {
     Commit(Box<Commit>),
     /// Nothing before this counts.
     Abandoned,
-    /// A new owner has taken over. It only moves the journal's end.
-    Claimed,
+    /// A new owner has taken over. Its number tells the job's other processes that they see its state.
+    Claimed(u64),
 }
 
 #[derive(Serialize, Deserialize)]

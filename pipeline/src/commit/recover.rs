@@ -52,6 +52,17 @@ impl Restored {
     }
 }
 
+/// The shards that one process owns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub(crate) process: usize,
+    pub(crate) processes: usize,
+}
+
+impl Share {
+    pub(crate) const ALL: Share = Share { process: 0, processes: 1 };
+}
+
 /// What a journal says of its job.
 pub struct Recovered {
     /// Which positions each tick read, as far back as that is kept.
@@ -63,11 +74,13 @@ pub struct Recovered {
     pub(super) bindings: MemoryJournal,
     /// Output that was committed, and may not have been written.
     pub(super) pending: [Vec<u8>; OUTPUTS],
+    /// The numbers of those who have taken it over.
+    pub(super) claims: Vec<u64>,
 }
 
 impl Recovered {
-    /// Reads all of `journal`.
-    pub(super) fn read(journal: &mut dyn Journal) -> Result<Recovered, JobError> {
+    /// Reads all of `journal`, and keeps the windows of `share`.
+    pub(super) fn read(journal: &mut dyn Journal, share: Share) -> Result<Recovered, JobError> {
         let location = journal.location();
         let damaged =
             |number, why: &str| JournalError::damaged(&location, format!("entry {number}: {why}"));
@@ -77,18 +90,18 @@ impl Recovered {
             let page = journal.read(scan.ledger.end, PAGE_BYTES)?;
             // The job is running, and has trimmed what this scan had yet to read.
             if first.is_some() && page.first != scan.ledger.end {
-                return Recovered::read(journal);
+                return Recovered::read(journal, share);
             }
             first.get_or_insert(page.first);
             scan.ledger.end = page.end();
             for (number, bytes) in (page.first..).zip(&page.entries) {
-                scan.take_in(number, bytes).map_err(|why| damaged(number, &why))?;
+                scan.take_in(number, bytes, share).map_err(|why| damaged(number, &why))?;
             }
             if page.entries.is_empty() {
                 break;
             }
         }
-        let Scan { ledger, mut shards, bindings, pending, needs, settled_end, .. } = scan;
+        let Scan { ledger, mut shards, bindings, pending, needs, settled_end, claims, .. } = scan;
         let complete = needs.is_none_or(|oldest| ledger.meaning.is_some() && Some(oldest) >= first);
         if !complete || settled_end != ledger.end {
             Err(damaged(ledger.end - 1, "it is not the end of a complete commit"))?;
@@ -110,7 +123,14 @@ impl Recovered {
             oldest_piece: ledger.oldest_piece.clone(),
             closed: ledger.standing.closed,
         };
-        Ok(Recovered { remap: handle.remap().clone(), windows, ledger, bindings: journal, pending })
+        Ok(Recovered {
+            remap: handle.remap().clone(),
+            windows,
+            ledger,
+            bindings: journal,
+            pending,
+            claims,
+        })
     }
 
     /// What the job computes, unless nothing was ever committed.
@@ -153,6 +173,7 @@ struct Scan {
     needs: Option<u64>,
     /// Where the last whole append ends.
     settled_end: u64,
+    claims: Vec<u64>,
 }
 
 impl Scan {
@@ -162,14 +183,15 @@ impl Scan {
         scan
     }
 
-    fn take_in(&mut self, number: u64, bytes: &[u8]) -> Result<(), String> {
+    fn take_in(&mut self, number: u64, bytes: &[u8], share: Share) -> Result<(), String> {
         match Record::decode(bytes)? {
             Record::State { replaces, entries } => {
                 self.ledger
                     .note_piece(number, replaces, entries)
                     .map_err(|error| error.to_string())?;
                 replaces.iter().for_each(|&shard| self.shards[usize::from(shard)].clear());
-                for entry in window::entries(entries).flatten() {
+                let is_own = |shard| window::owner(shard, share.processes) == share.process;
+                for entry in window::entries(entries).flatten().filter(|it| is_own(it.shard)) {
                     entry.put(&mut self.shards[usize::from(entry.shard)]);
                 }
             }
@@ -179,7 +201,10 @@ impl Scan {
                     .ok_or("there is no such output")?
                     .extend(bytes);
             }
-            Record::Claimed => self.settled_end = number + 1,
+            Record::Claimed(claim) => {
+                self.claims.push(claim);
+                self.settled_end = number + 1;
+            }
             Record::Abandoned => {
                 *self = Scan { settled_end: number + 1, ..Scan::new(self.ledger.end) }
             }

@@ -6,12 +6,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tidemill_core::journal::{Journal, JournalError};
+use tidemill_core::journal::{Appended, Journal, JournalError};
 use tidemill_store::SqliteJournal;
 #[cfg(feature = "postgres")]
 use tidemill_store::{PostgresConfig, PostgresJournal, PostgresLease};
 
-use super::Recovered;
+use super::record::Record;
+use super::{Recovered, Share};
 use crate::JobError;
 use crate::job::Control;
 
@@ -68,10 +69,49 @@ impl Location {
 
     /// Reads the last commit without owning the state, so its job may be running. Creates nothing.
     pub fn inspect(&self) -> Result<Recovered, JobError> {
+        Recovered::read(&mut self.existing_journal()?, Share::ALL)
+    }
+
+    /// The windows of `share`, if this is the state that process 0 has put `claim` in.
+    #[cfg(feature = "catalog")]
+    pub(crate) fn join(&self, share: Share, claim: u64) -> Result<super::Restored, JobError> {
+        let other = |why| {
+            JobError::Failed(format!(
+                "all processes must see one state, and {self} is not that of process 0{why}"
+            ))
+        };
+        let mut journal = self.existing_journal().map_err(|why| other(format!(": {why}")))?;
+        let recovered = Recovered::read(&mut journal, share)?;
+        recovered
+            .claims
+            .contains(&claim)
+            .then_some(recovered.windows)
+            .ok_or_else(|| other(String::new()))
+    }
+
+    /// Whether the last commit can be read, and has closed every window.
+    #[cfg(feature = "catalog")]
+    pub(crate) fn has_finished(&self) -> bool {
+        let last = || {
+            let mut journal = self.existing_journal().ok()?;
+            journal.bounds().ok()?.rev().find_map(|number| {
+                let entry =
+                    journal.read(number, 0).ok().and_then(|page| page.entries.into_iter().next());
+                match entry.as_deref().map(Record::decode) {
+                    Some(Ok(Record::Claimed(_))) => None,
+                    Some(Ok(Record::Commit(commit))) => Some(commit.standing.closed == i64::MAX),
+                    _ => Some(false),
+                }
+            })
+        };
+        last() == Some(true)
+    }
+
+    fn existing_journal(&self) -> Result<Box<dyn Journal>, JobError> {
         if let Some(file) = self.folder().map(|folder| folder.join(JOURNAL_FILE)) {
             fs::metadata(&file).map_err(JobError::io(file.display()))?;
         }
-        Recovered::read(&mut self.journal()?)
+        self.journal()
     }
 
     /// What tells this state from all others, on any machine.
@@ -199,31 +239,33 @@ impl State {
         State { journal: Box::new(journal), lock: None, keeper: None }
     }
 
-    /// Reads the last commit. From now on, losing the lock fails the job.
-    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
-    pub(crate) fn recover(&mut self, control: &Control) -> Result<Recovered, JobError> {
+    /// Reads the last commit, after leaving any `claim` for the job's other processes. From now on,
+    /// losing the lock fails the job.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables, unused_mut))]
+    pub(crate) fn recover(
+        &mut self,
+        share: Share,
+        mut claim: Option<u64>,
+        control: &Control,
+    ) -> Result<Recovered, JobError> {
         self.keeper = match self.lock.take() {
             #[cfg(feature = "postgres")]
             Some(Lock::Lease(lease)) => {
                 let (control, location) = (control.clone(), self.location());
                 let keeper = lease.keep(move || control.fail(JobError::Fenced(location)));
-                let keeper = keeper.map_err(JobError::io(self.location()))?;
-                self.fence()?;
-                Some(Box::new(keeper))
+                // The last owner may be only frozen.
+                claim.get_or_insert(0);
+                Some(Box::new(keeper.map_err(JobError::io(self.location()))?))
             }
             lock => Some(Box::new(lock)),
         };
-        Recovered::read(&mut self.journal)
+        claim.map_or(Ok(()), |claim| self.fence(claim))?;
+        Recovered::read(&mut self.journal, share)
     }
 
-    /// The last owner may be only frozen. Once this has appended, its next commit loses.
-    #[cfg(feature = "postgres")]
-    fn fence(&mut self) -> Result<(), JobError> {
-        use tidemill_core::journal::Appended;
-
-        use super::record::Record;
-
-        let (claim, mut end) = (Record::Claimed.encode()?, self.journal.bounds()?.end);
+    /// Once this has appended, any earlier owner's next commit loses.
+    fn fence(&mut self, claim: u64) -> Result<(), JobError> {
+        let (claim, mut end) = (Record::Claimed(claim).encode()?, self.journal.bounds()?.end);
         while let Appended::Lost { end: later } = self.journal.compare_and_append(end, &[&claim])? {
             end = later;
         }

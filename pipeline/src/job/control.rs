@@ -92,6 +92,14 @@ impl Control {
         self.0.failure.lock().take()
     }
 
+    /// Forgets a run's failure and its workers, so that the job can run again.
+    #[cfg(feature = "catalog")]
+    pub(crate) fn recover(&self) {
+        self.take_failure();
+        self.0.workers.lock().clear();
+        self.0.failed.store(false, Ordering::Release);
+    }
+
     pub(crate) fn enrol_worker(&self, index: usize) {
         let mut workers = self.0.workers.lock();
         let at = if index == 0 { 0 } else { workers.len() };

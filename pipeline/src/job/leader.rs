@@ -8,6 +8,7 @@ use std::time::Duration;
 use tidemill_core::report_int;
 
 use super::notes::SHOWN_REJECTS_MAX;
+use super::status::Lister;
 use super::{Control, End, Event, MissingName, Order, Outcome, Report, Status, Tally};
 use crate::JobError;
 use crate::commit::{Decision, Standing};
@@ -64,7 +65,8 @@ pub(super) struct Run {
 impl<S: Source> Leader<S> {
     pub(super) fn next(&mut self) -> Result<Step, JobError> {
         let Standing { watermark, closed, bytes_max, .. } = self.standing;
-        let tick = Step::Tick(Order { watermark, keep_rejects: self.keep_rejects });
+        let tick =
+            Step::Tick(Order { watermark, keep_rejects: self.keep_rejects, is_trial: false });
         self.run.reading = false;
         if self.run.refusal.is_some() {
             return Ok(Step::End(End::Interrupted));
@@ -75,11 +77,7 @@ impl<S: Source> Leader<S> {
                 End::Finished
             }));
         } else if self.control.is_ending() {
-            return Ok(Step::End(if self.progress().live {
-                End::Stopped
-            } else {
-                End::Interrupted
-            }));
+            return Ok(Step::End(End::stopped(self.progress().live)));
         } else if closed < watermark {
             return Ok(tick);
         }
@@ -263,6 +261,7 @@ impl<S: Source> Leader<S> {
             watermark,
             next_end: self.run.next_end,
             missing,
+            list: Lister(&|| self.source.partitions()),
         };
         (self.observer)(Event::Status(&status));
     }

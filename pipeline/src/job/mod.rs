@@ -1,27 +1,35 @@
 //! A whole job: a source, windows of saws, and outputs, committed tick by tick on timely workers.
 
+#[cfg(feature = "catalog")]
+mod cluster;
 mod control;
+mod crew;
 mod dataflow;
+mod deputy;
 mod leader;
 mod notes;
 mod read;
+mod status;
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::thread;
 
+#[cfg(feature = "catalog")]
+pub use cluster::Follower;
 pub use control::Control;
 pub use notes::{MissingName, Notes, Reject, Tally};
-use parking_lot::Mutex;
 pub use read::{Order, ReadSource, Report};
+pub use status::{End, Event, Outcome, Status};
+use timely::CommunicationConfig;
+use timely::communication::AllocatorBuilder;
 
+use self::crew::Role;
 use self::dataflow::Lead;
 use self::leader::Leader;
 use crate::JobError;
-use crate::commit::{Committer, Standing, State};
+use crate::commit::{Committer, Recovered, Share, Standing, State};
 use crate::sink::Output;
-use crate::source::{Feed, Progress, Source};
-use crate::time::EventTime;
+use crate::source::{Feed, Source};
 use crate::window::{Aggregation, Groups};
 
 /// What a worker does with each chunk of type `C`.
@@ -60,61 +68,6 @@ impl Meaning for &str {
     }
 }
 
-/// Something that a running job tells its observer.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// Where it stands, after each tick and while it waits.
-    Status(&'a Status<'a>),
-    /// One of the first few rows that this run set aside.
-    SetAside(&'a Reject),
-    /// No row so far has had a name, though later ones may.
-    MissingName(&'a MissingName),
-    /// Something about the input that the user should know.
-    Notice(&'a str),
-}
-
-/// Where a job stands.
-#[derive(Clone, Debug)]
-pub struct Status<'a> {
-    /// Where its source stands.
-    pub progress: &'a Progress,
-    /// The rows of all runs on this state.
-    pub tally: Tally,
-    /// Windows that end at or before this are closed.
-    pub watermark: EventTime,
-    /// The end of the oldest open window.
-    pub next_end: Option<EventTime>,
-    /// A name that no row has had.
-    pub missing: Option<String>,
-}
-
-/// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    /// Why.
-    pub end: End,
-    /// The rows of this run.
-    pub this_run: Tally,
-    /// The rows of all runs on this state.
-    pub total: Tally,
-}
-
-/// Why a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// The input ended, and every window was written.
-    Finished,
-    /// An earlier run had finished, and the input has not grown.
-    AlreadyFinished,
-    /// All that is there was read. Open windows are in the state.
-    CaughtUp,
-    /// It was asked to stop on live input.
-    Stopped,
-    /// It was asked to stop before the end of input that ends.
-    Interrupted,
-}
-
 /// A job that is ready to run.
 pub struct Job<S> {
     source: S,
@@ -129,14 +82,13 @@ pub struct Job<S> {
 impl<S: Source> Job<S> {
     /// A job from `source` to `output`, on all cores and without a state.
     pub fn new(source: S, output: impl Into<Output>) -> Job<S> {
-        let workers = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
         let (observer, control) = (Box::new(|_: Event<'_>| {}), Control::default());
         Job {
             source,
             output: output.into(),
             rejects: None,
             state: None,
-            workers,
+            workers: all_cores(),
             observer,
             control,
         }
@@ -173,32 +125,94 @@ impl<S: Source> Job<S> {
     }
 
     /// Runs until the source is done or the job is stopped. Each worker makes its own `logic`.
-    pub fn run<F>(self, logic: impl Fn() -> F + Send + Sync + 'static) -> Result<Outcome, JobError>
+    pub fn run<F>(
+        mut self,
+        logic: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Outcome, JobError>
     where
         F: Fold<<S::Feed as Feed>::Chunk>,
     {
-        let Job { mut source, output, rejects, state, workers, observer, control } = self;
-        keep_freed_memory();
-        let keep_rejects = rejects.is_some();
-        let mut committer = Committer::new(output, rejects);
+        let recovered = self.recover(Share::ALL, None)?;
+        let allocators = self.own_allocators()?;
+        self.lead(recovered, allocators, logic, || {})
+    }
+
+    /// Runs as process 0 of a job whose others each run a [`Follower`]. It waits for them first.
+    ///
+    /// If one dies, falls silent or is stopped, this ends with [`Disrupted`](JobError::Disrupted). A new
+    /// job on the same state and `member` then goes on from the last commit.
+    #[cfg(feature = "catalog")]
+    pub fn run_with_followers<F>(
+        mut self,
+        member: &tidemill_catalog::Member,
+        logic: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Outcome, JobError>
+    where
+        F: Fold<<S::Feed as Feed>::Chunk>,
+    {
+        let (claim, control) =
+            (self.state.as_ref().map(|_| fastrand::u64(..)), self.control.clone());
+        let recovered =
+            self.recover(Share { process: 0, processes: member.seat().processes }, claim)?;
+        let standing = recovered.as_ref().map(|it| it.standing().clone()).unwrap_or_default();
+        // The others learn from the state that it has finished, if they are there at all.
+        if standing.closed == crate::time::EventTime::MAX {
+            let allocators = self.own_allocators()?;
+            return self.lead(recovered, allocators, logic, || {});
+        }
+        let mut team = match cluster::convene(member, self.workers, claim, &control) {
+            Err(JobError::Stopped(_)) => {
+                control.take_failure().map_or(Ok(()), Err)?;
+                let end = End::stopped(self.source.progress().live);
+                return Ok(Outcome { end, this_run: Tally::default(), total: standing.tally });
+            }
+            team => team?,
+        };
+        let outcome = cluster::allocators(&mut team, &control)
+            .and_then(|allocators| self.lead(recovered, allocators, logic, || team.stand_down()));
+        cluster::part(team, member, outcome.as_ref().map(|outcome| outcome.end), &control);
+        outcome
+    }
+
+    fn own_allocators(&self) -> Result<Vec<AllocatorBuilder>, JobError> {
+        let threads = CommunicationConfig::Process(self.workers.get());
+        Ok(threads.try_build().map_err(JobError::Failed)?.0)
+    }
+
+    fn recover(&mut self, share: Share, claim: Option<u64>) -> Result<Option<Recovered>, JobError> {
+        let Some((state, meaning)) = &mut self.state else { return Ok(None) };
+        let recovered = state.recover(share, claim, &self.control)?;
+        if recovered.meaning().is_some_and(|recorded| !meaning.matches(recorded)) {
+            return Err(JobError::OtherJob(state.location()));
+        }
+        Ok(Some(recovered))
+    }
+
+    /// Runs this process's workers, and commits. `on_return` is called once they have all returned.
+    fn lead<F: Fold<<S::Feed as Feed>::Chunk>>(
+        self,
+        recovered: Option<Recovered>,
+        allocators: Vec<AllocatorBuilder>,
+        logic: impl Fn() -> F + Send + Sync + 'static,
+        on_return: impl FnOnce(),
+    ) -> Result<Outcome, JobError> {
+        let Job { mut source, output, rejects, state, observer, control, .. } = self;
+        let (keep_rejects, mut committer) = (rejects.is_some(), Committer::new(output, rejects));
         let (mut standing, mut first_tick, mut restored, mut location) =
             (Standing::default(), 0, None, None);
-        if let Some((mut state, meaning)) = state {
-            let recovered = state.recover(&control)?;
-            if recovered.meaning().is_some_and(|recorded| !meaning.matches(recorded)) {
-                return Err(JobError::OtherJob(state.location()));
+        // The workers start even after an error here, as other processes' links wait for them.
+        control.attempt(|| {
+            source.start(recovered.as_ref().and_then(Recovered::partitions), &control)?;
+            if let Some(((state, meaning), recovered)) = state.zip(recovered) {
+                (standing, location) = (recovered.standing().clone(), Some(state.location()));
+                first_tick = recovered.remap.upper().first().copied().unwrap_or(0);
+                restored = Some(committer.resume(state, recovered, meaning.describe())?);
             }
-            source.start(recovered.partitions(), &control)?;
-            (standing, location) = (recovered.standing().clone(), Some(state.location()));
-            first_tick = recovered.remap.upper().first().copied().unwrap_or(0);
-            restored = Some(committer.resume(state, recovered, meaning.describe())?);
-        } else {
-            source.start(None, &control)?;
-        }
+            Ok(())
+        });
 
         // With one tick being committed and one waiting, a slow output holds up the reading.
         let (ticks, finished) = crossbeam_channel::bounded(1);
-        let feeds = Mutex::new((0..workers.get()).map(|_| source.feed()).collect::<Vec<_>>());
         let (state, run) = (location, Default::default());
         let leader = Leader {
             source,
@@ -209,31 +223,13 @@ impl<S: Source> Job<S> {
             control: control.clone(),
             run,
         };
-        let lead = Mutex::new(Some(Lead { leader, committer: ticks, first_tick }));
-        let outcome = Arc::new(Mutex::new(None));
-        let work = {
-            let (control, outcome) = (control.clone(), outcome.clone());
-            move |worker: &mut timely::worker::Worker| {
-                control.enrol_worker(worker.index());
-                let lead = lead.lock().take_if(|_| worker.index() == 0);
-                let feed = feeds.lock().pop().expect("there is a feed for each worker");
-                let ended = control.guard(|| {
-                    dataflow::run(worker, lead, feed, &logic, restored.as_ref(), &control)
-                });
-                worker
-                    .installed_dataflows()
-                    .into_iter()
-                    .for_each(|dataflow| worker.drop_dataflow(dataflow));
-                ended.flatten().into_iter().for_each(|ended| *outcome.lock() = Some(ended));
-            }
-        };
-        let guards = timely::execute(timely::Config::process(workers.get()), work)
-            .map_err(JobError::Failed)?;
+        let role = Role::Lead(Box::new(Lead { leader, committer: ticks, first_tick }));
         // This thread commits. It lets go of the channel if it fails, so that no worker waits on it.
-        control.guard(|| committer.serve(&{ finished }));
-        drop(guards);
+        let commit = || _ = control.guard(|| committer.serve(&{ finished }));
+        let (outcome, leader) =
+            crew::run(allocators, role, logic, restored, &control, commit)?.unzip();
+        on_return();
 
-        let (outcome, leader) = outcome.lock().take().unzip();
         let outcome = control.take_failure().map(Err).or(outcome);
         let outcome =
             outcome.unwrap_or(Err(JobError::Failed("the job had already failed".to_owned())));
@@ -252,8 +248,6 @@ impl<S: Source> Job<S> {
     }
 }
 
-/// glibc hands free memory back to the kernel after every chunk, and faults it in again for the
-/// next, until it has seen a large block freed. That would cost a third of a job's time.
-fn keep_freed_memory() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20)));
+fn all_cores() -> NonZeroUsize {
+    thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
 }

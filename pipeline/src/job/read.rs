@@ -23,6 +23,8 @@ pub struct Order {
     pub watermark: EventTime,
     /// Whether rows set aside are kept, and not only counted.
     pub keep_rejects: bool,
+    /// As [`Shares::is_trial`](crate::source::Shares::is_trial).
+    pub is_trial: bool,
 }
 
 /// What one worker read in one tick.
@@ -75,7 +77,9 @@ impl<'scope> ReadSource<'scope> for StreamVec<'scope, Tick, Order> {
                 let done = control.attempt(|| {
                     let chunk = feed.next()?;
                     let done = chunk.is_none();
-                    if let Some((place, chunk)) = chunk {
+                    if order.is_trial {
+                        return Ok(done);
+                    } else if let Some((place, chunk)) = chunk {
                         let rejects = order.keep_rejects.then(Default::default);
                         let mut notes =
                             Notes { watermark: order.watermark, rejects, ..Notes::default() };

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use sqlparser::ast::{self, BinaryOperator, JoinConstraint, JoinOperator, Spanned};
 use sqlparser::tokenizer::Span;
 use tidemill_core::value::{self, Cell, Column, Scalar};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::QueryError;
 use super::bind::Binder;
@@ -172,6 +173,8 @@ pub(super) struct Lookup {
     rows: HashMap<Box<[u8]>, u32>,
     /// One for each of the join's fills. Row 0 is all null.
     pub(super) columns: Vec<Column>,
+    /// Of the table's rows, as they are written.
+    pub(super) digest: u128,
 }
 
 /// Values match if they are written alike, so 7 matches "7" and not "007". `None` if one is null.
@@ -210,7 +213,9 @@ impl Lookup {
             (HashMap::default(), vec![vec![Cell::Null]; fills.len()], Vec::new(), Vec::new());
         let (unusable, mut has_rows) =
             (|why: &str| JobError::Failed(format!("{path}: {why}")), false);
+        let mut digest = Xxh3::new();
         read(path, &fields, options, |chunk| {
+            digest.update(chunk.bytes());
             let Decoded { batch, malformed } = decoder.decode(chunk);
             let faults = batch
                 .columns()
@@ -268,6 +273,7 @@ impl Lookup {
         texts.extend([0; crate::format::PADDING]);
         let texts = Arc::new(texts);
         Ok(Lookup {
+            digest: digest.digest128(),
             rows,
             columns: cells.into_iter().map(|cells| Column::over(texts.clone(), cells)).collect(),
         })

@@ -36,7 +36,8 @@ pub use render::{Format, printable};
 pub use saws::Saws;
 use serde::{Deserialize, Serialize};
 pub use source::Input;
-use sqlparser::tokenizer::Span;
+use sqlparser::dialect::DuckDbDialect;
+use sqlparser::tokenizer::{Span, Token, Tokenizer};
 use tidemill_core::value::{Column, Scalar};
 use tidemill_core::{Graph, Plan};
 
@@ -163,6 +164,16 @@ impl Query {
     /// Its text.
     pub fn sql(&self) -> &str {
         &self.sql
+    }
+
+    /// A digest of its text, its options and the tables that it joins, which the processes of one job
+    /// must agree on. White space counts only where it separates.
+    pub fn fingerprint(&self) -> String {
+        let tokens = Tokenizer::new(&DuckDbDialect, &self.sql).tokenize().unwrap_or_default();
+        let words = Vec::from_iter(tokens.iter().filter(|it| !matches!(it, Token::Whitespace(_))));
+        let tables = Vec::from_iter(self.lookups.iter().map(|lookup| lookup.digest));
+        let all = format!("{words:?} {:?} {:?} {tables:?}", self.options, self.headers);
+        blake3::hash(all.as_bytes()).to_string()
     }
 
     /// Defines the functions that its options have named.

@@ -319,11 +319,8 @@ fn from(
             (source, time, Windowing::Tumble(interval::read(size)?), size)
         }
         ("hop", &[Some(source), Some(time), Some(slide), Some(size)]) => {
-            let windowing = match (interval::read(slide)?, interval::read(size)?) {
-                // Or else the last of a day on which clocks change would overlap the next.
-                (slide, size) if slide == size => Windowing::Tumble(size),
-                (slide, size) => Windowing::Hop { slide, size },
-            };
+            let windowing =
+                Windowing::Hop { slide: interval::read(slide)?, size: interval::read(size)? };
             (source, time, windowing, size)
         }
         ("session", &[Some(source), Some(time), Some(gap)]) => match interval::read(gap)? {

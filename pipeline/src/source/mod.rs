@@ -5,6 +5,7 @@
 
 mod files;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,10 +56,60 @@ pub trait Source: Send + 'static {
     /// What the next commit must record.
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError>;
 
+    /// Each partition, for whoever watches the job.
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        Vec::new()
+    }
+
     /// Ends a run that has succeeded, after its last commit. It gives what the user should be told.
     fn finish(&mut self) -> Vec<String> {
         Vec::new()
     }
+
+    /// In a job of several `processes`, takes the others' shares out of what was admitted. All of them
+    /// together must make the chunks that one would. By default, process 0 reads everything.
+    fn divide(&mut self, _processes: usize) -> Result<Shares, JobError> {
+        Ok(Shares::default())
+    }
+
+    /// Makes a share available to the feeds of another process, whose source is never started.
+    fn accept(&mut self, _share: &[u8]) -> Result<(), JobError> {
+        Ok(())
+    }
+
+    /// What process 0 must know of a share, once the feeds have run dry.
+    fn account(&mut self) -> Result<Vec<u8>, JobError> {
+        Ok(Vec::new())
+    }
+
+    /// Takes in each process's account, after each [`divide`](Self::divide).
+    fn reconcile(&mut self, _accounts: BTreeMap<usize, Vec<u8>>) -> Result<(), JobError> {
+        Ok(())
+    }
+}
+
+/// What the processes other than the first read in one round.
+#[derive(Clone, Debug, Default)]
+pub struct Shares {
+    /// Each one's share, in the source's own form.
+    pub shares: BTreeMap<usize, Vec<u8>>,
+    /// Whether the chunks are only made, and not folded. The same tick is then divided again.
+    pub is_trial: bool,
+}
+
+/// How far one file or topic has been read.
+#[derive(Clone, Debug, Serialize)]
+pub struct PartitionStatus {
+    /// Its name.
+    pub name: String,
+    /// How much of it has been read.
+    pub bytes_read: u64,
+    /// How much there is, if that is known.
+    pub bytes_total: Option<u64>,
+    /// How far it has come in event time.
+    pub clock: Option<EventTime>,
+    /// Whether it is a topic whose publisher cannot be reached.
+    pub is_down: bool,
 }
 
 /// One worker's access to what a [`Source`] has admitted. Each chunk goes to one worker.

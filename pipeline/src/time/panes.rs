@@ -62,6 +62,11 @@ pub struct Panes {
 impl Panes {
     /// Panes in `zone`, or why there can be none.
     pub fn new(windowing: Windowing, zone: TimeZone) -> Result<Panes, &'static str> {
+        let windowing = match windowing {
+            // Or else the last of a day on which clocks change would overlap the next.
+            Windowing::Hop { slide, size } if slide == size => Windowing::Tumble(size),
+            other => other,
+        };
         let tumble = |size, zone| {
             Tumble::new(size, zone).ok_or("a window lasts from a microsecond to a thousand years")
         };

@@ -4,6 +4,7 @@
 //! publishes it, and its topic passes over what a restart writes again. The reader commits its place
 //! in the topic with its own tick, and acknowledges only then.
 
+mod absent;
 mod place;
 mod sink;
 mod source;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 use tidemill_catalog::{
     AnyTime, Bookmark, Coordinator, Event, Json, SubscribeOptions, Subscription, SubscriptionError,
     TopicStatus,
@@ -15,12 +16,14 @@ use tidemill_catalog::{
 use tidemill_core::wait::{block_on, deadline};
 
 use super::Windows;
+use super::absent::Absent;
 use crate::JobError;
 use crate::commit::Location;
 use crate::format::{Chunk, Layout};
 use crate::job::Control;
 use crate::source::{
-    Checkpoint, Feed, Mode, OnCommit, Phase, Place, Position, Progress, Saved, Source, Timing,
+    Checkpoint, Feed, Mode, OnCommit, PartitionStatus, Phase, Place, Position, Progress, Saved,
+    Shares, Source, Timing,
 };
 use crate::time::{self, Clock, ClockRun, EventTime};
 
@@ -33,6 +36,8 @@ const FAREWELL: Duration = Duration::from_secs(5);
 type Lines = Subscription<AnyTime, Json>;
 type Boxed<T> = Pin<Box<dyn Future<Output = Result<T, SubscriptionError>> + Send>>;
 type Subscribing = Boxed<Lines>;
+/// A chunk on its way to another process: its place, topic, line and bytes.
+type Dealt<'a> = (Place, &'a str, u64, &'a Bytes);
 
 /// What a job's state holds of one topic. **This is a stored format.**
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,13 +82,15 @@ pub struct TopicSource {
     reader: Option<String>,
     partitions: BTreeMap<u64, Partition>,
     subscribing: Option<Subscribing>,
+    absent: Absent,
     /// An earlier run may have read a topic to its end, and died before it could say so.
     farewells: Vec<Boxed<()>>,
     subscription: Arc<Mutex<Option<Lines>>>,
     chunks: Arc<Mutex<VecDeque<(Place, Chunk)>>>,
     waker: Waker,
     has_backlog: bool,
-    has_said_waiting: bool,
+    /// The topics that the last notice has named as absent.
+    said_absent: Vec<String>,
     last_row: Instant,
     notices: Vec<String>,
 }
@@ -125,7 +132,8 @@ impl TopicSource {
             chunks,
             waker: Waker::noop().clone(),
             has_backlog: false,
-            has_said_waiting: false,
+            said_absent: Vec::new(),
+            absent: Absent::new(names),
             last_row: Instant::now(),
             notices,
         }
@@ -239,9 +247,10 @@ impl Source for TopicSource {
             let subscribing = self.subscribe(&[state]);
             Box::pin(async { subscribing.await?.close_async().await }) as Boxed<()>
         };
+        let absent = Absent::new(&Vec::from_iter(open.iter().map(|it| it.name.clone())));
         (self.farewells, self.subscribing) =
             (ended.into_iter().map(farewell).collect(), Some(self.subscribe(&open)));
-        self.waker = super::waker(control);
+        (self.absent, self.waker) = (absent, super::waker(control));
         Ok(())
     }
 
@@ -255,7 +264,10 @@ impl Source for TopicSource {
             self.subscribing = None;
             self.adopt(subscription.insert(joined?));
         }
-        let Some(subscription) = &mut *subscription else { return Ok(false) };
+        let Some(subscription) = &mut *subscription else {
+            self.absent.look(&self.coordinator, context);
+            return Ok(false);
+        };
         let mut bytes = 0;
         while bytes < bytes_max
             && let Poll::Ready(Some(event)) = subscription.poll_receive(context)?
@@ -301,7 +313,8 @@ impl Source for TopicSource {
     fn progress(&mut self) -> Progress {
         let subscription = self.subscription.lock();
         let topics = Vec::from_iter(subscription.iter().flat_map(Lines::topics));
-        let slowest = topics.iter().map(|topic| (self.watermark(topic), topic.name)).min();
+        let rank = |it: &&TopicStatus<'_, AnyTime>| (self.watermark(it), !it.is_unreachable);
+        let slowest = topics.iter().min_by_key(rank).map(|it| (self.watermark(it), it.name));
         let phase = match &*subscription {
             Some(all) if all.frontier().is_empty() => Phase::Ended,
             Some(_)
@@ -315,9 +328,11 @@ impl Source for TopicSource {
         let is_timed = self.partitions.values().any(|partition| partition.windows.is_some());
         if subscription.is_none()
             && self.last_row.elapsed() > 2 * LOOK_INTERVAL
-            && !std::mem::replace(&mut self.has_said_waiting, true)
+            && self.said_absent != self.absent.names()
+            && !self.absent.names().is_empty()
         {
-            self.notices.push(format!("waiting for the topic {}", self.names.join(", ")));
+            self.said_absent = self.absent.names().to_vec();
+            self.notices.push(format!("waiting for the topic {}", self.said_absent.join(", ")));
         }
         Progress {
             phase,
@@ -326,7 +341,7 @@ impl Source for TopicSource {
             lag: if is_timed { Duration::ZERO } else { self.timing.lag() },
             holder: Some(format!(
                 "the topic {}",
-                slowest.map_or(self.names.join(", "), |(_, name)| name.to_owned())
+                slowest.map_or(self.absent.names().join(", "), |(_, name)| name.to_owned())
             )),
             pending: None,
             bytes_read: self.partitions.values().map(|partition| partition.offset).sum(),
@@ -352,6 +367,57 @@ impl Source for TopicSource {
             _ => Ok(()),
         };
         Ok(Checkpoint { frontier, changes, on_commit: Some(OnCommit::new(acknowledge)) })
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        let subscription = self.subscription.lock();
+        let topics = Vec::from_iter(subscription.iter().flat_map(Lines::topics));
+        let status = |Partition { state, offset, .. }: &Partition| {
+            let topic = topics.iter().find(|topic| topic.name == state.name);
+            let watermark =
+                topic.map(|topic| self.watermark(topic)).filter(|it| time::RANGE.contains(it));
+            PartitionStatus {
+                name: state.name.clone(),
+                bytes_read: *offset,
+                bytes_total: state.has_ended.then_some(*offset),
+                clock: watermark.or(state.clock.now()),
+                is_down: topic.map_or(self.absent.names().contains(&state.name), |topic| {
+                    topic.is_unreachable
+                }),
+            }
+        };
+        self.partitions
+            .values()
+            .filter(|it| self.names.contains(&it.state.name))
+            .map(status)
+            .collect()
+    }
+
+    /// Chunks are dealt out in turn, bytes and all.
+    fn divide(&mut self, processes: usize) -> Result<Shares, JobError> {
+        let (mut own, mut dealt) = (self.chunks.lock(), BTreeMap::<usize, Vec<_>>::new());
+        for (index, chunk) in std::mem::take(&mut *own).into_iter().enumerate() {
+            match index % processes {
+                0 => own.push_back(chunk),
+                process => dealt.entry(process).or_default().push(chunk),
+            }
+        }
+        let mut shares = BTreeMap::new();
+        for (process, chunks) in &dealt {
+            let chunks = chunks
+                .iter()
+                .map(|(place, it)| (*place, &*it.file, it.line, Bytes::new(it.bytes())));
+            shares.insert(*process, postcard::to_stdvec(&Vec::<Dealt<'_>>::from_iter(chunks))?);
+        }
+        Ok(Shares { shares, is_trial: false })
+    }
+
+    fn accept(&mut self, share: &[u8]) -> Result<(), JobError> {
+        let chunk = |(place, topic, line, bytes): Dealt<'_>| {
+            (place, Chunk::new(topic, line, Layout::Json, bytes))
+        };
+        self.chunks.lock().extend(postcard::from_bytes::<Vec<_>>(share)?.into_iter().map(chunk));
+        Ok(())
     }
 
     fn finish(&mut self) -> Vec<String> {

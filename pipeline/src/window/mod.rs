@@ -16,7 +16,7 @@ pub use groups::{Groups, SawColumn};
 pub use lines::{Lines, Selection};
 pub use operator::{Closed, Offer, Partial, Verdict, Windows};
 pub use shards::Piece;
-pub(crate) use wire::{SHARDS, entries, split_by_owner};
+pub(crate) use wire::{SHARDS, entries, owner, split_by_owner};
 
 use crate::JobError;
 use crate::time::Panes;

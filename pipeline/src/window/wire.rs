@@ -20,7 +20,8 @@ fn shard(key: &[u8]) -> u8 {
     (mix(mix(hash, last), 0) >> 56) as u8
 }
 
-pub(super) fn owner(shard: u8, workers: usize) -> usize {
+/// A process has the same shards whatever its number of workers.
+pub(crate) fn owner(shard: u8, workers: usize) -> usize {
     usize::from(shard) * workers / SHARDS
 }
 

@@ -8,7 +8,7 @@ use postgres::{Client, Row};
 use tidemill_core::journal::{AppendError, Appended, Journal, JournalError, Page};
 
 use super::PostgresConfig;
-use crate::seal::{Damage, PageBuilder, entry_checksum};
+use crate::seal::{Damage, PageBuilder, seal};
 
 /// Creating a table is not safe against a rival who does the same, hence the lock.
 const SCHEMA: &str = "
@@ -160,10 +160,7 @@ impl Journal for PostgresJournal {
         expected: u64,
         entries: &[&[u8]],
     ) -> Result<Appended, AppendError> {
-        let numbered = (expected..).zip(entries);
-        let checksums: Vec<i64> = numbered
-            .map(|(number, bytes)| entry_checksum(&self.config.name, number, bytes))
-            .collect();
+        let checksums = seal(&self.config.name, expected, entries);
         let parameters: [Parameter<'_>; 3] = [
             (&bigint(expected), Type::INT8),
             (&checksums, Type::INT8_ARRAY),

@@ -13,6 +13,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::relining::{Breaks, SAMPLE_BYTES, relined};
 use crate::job::Control;
@@ -40,7 +41,7 @@ struct Stream {
 }
 
 /// Why a read gave fewer bytes than were asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Short {
     End,
     /// The rest of an archive or a pipe has yet to be written.

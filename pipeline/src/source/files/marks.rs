@@ -88,6 +88,12 @@ impl Marks {
         previous + if index < FIRST_ROWS { 0 } else { (previous - start) / 2 }
     }
 
+    /// Whether reading up to `end` cannot pass the places of two more marks.
+    pub(super) fn gain_one_at_most(&self, end: u64) -> bool {
+        let next = self.due(self.spread.len());
+        self.spread.len() >= FIRST_ROWS && end < next + (next - self.first.start()) / 2
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Mark> {
         [&self.first].into_iter().chain(&self.spread).chain(&self.last)
     }

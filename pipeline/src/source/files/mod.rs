@@ -4,14 +4,17 @@
 
 mod adoption;
 mod content;
+mod division;
 mod kinship;
 mod listing;
+mod lot;
 mod marks;
 mod pass;
 mod reader;
 mod relining;
 mod roster;
 mod schedule;
+mod shares;
 mod tracked;
 mod watch;
 mod watermark;
@@ -28,13 +31,15 @@ pub use tracked::FileState;
 pub use watermark::{Mode, Timing};
 
 use self::content::{Content, Short, cut_short};
+use self::division::Division;
 use self::listing::{Pattern, Spot, unrotated};
+use self::lot::Holdings;
 use self::reader::{BLOCK_BYTES, Reader, Stop, Tickets};
 use self::roster::Roster;
 use self::schedule::Order;
 use self::tracked::{Drained, Opener, Tracked};
 use self::watch::Watch;
-use super::{Checkpoint, Phase, Place, Progress, Saved, Source};
+use super::{Checkpoint, PartitionStatus, Phase, Place, Progress, Saved, Shares, Source};
 use crate::JobError;
 use crate::format::{Field, ReadOptions};
 use crate::job::Control;
@@ -55,6 +60,8 @@ pub struct FileSource {
     order: Order,
     tickets: Arc<Tickets>,
     readers: BTreeMap<u64, Arc<Reader>>,
+    division: Division,
+    holdings: Holdings,
     pipe: Option<Arc<Content>>,
     pipe_ended: bool,
     watch: Watch,
@@ -86,6 +93,8 @@ impl FileSource {
             order: timing.disorder.map_or(Order::SideBySide(8), |_| Order::ByClock),
             tickets: Arc::default(),
             readers: BTreeMap::new(),
+            division: Division::default(),
+            holdings: Holdings::default(),
             pipe: None,
             pipe_ended: false,
             watch: Watch::default(),
@@ -305,17 +314,18 @@ impl Source for FileSource {
             let (before, from) = (tracked.clock.now(), tracked.scanned());
             if let Some(damage) = reader.cutter.lock().damage.take() {
                 if self.timing.mode == Mode::ToEnd || self.pipe.is_some() {
-                    return Err(JobError::io(&reader.name)(damage));
+                    return Err(JobError::io(&reader.stretch.name)(io::Error::other(damage)));
                 }
-                self.roster
-                    .notices
-                    .push(format!("{} is not being read any further: {damage}", reader.name));
+                self.roster.notices.push(format!(
+                    "{} is not being read any further: {damage}",
+                    reader.stretch.name
+                ));
             }
             match tracked.settle(&reader) {
                 Some(Stop::Replaced) => self.stale = true,
                 Some(Stop::Short(Short::End)) => self.pipe_ended = self.pipe.is_some(),
                 Some(_) if self.timing.mode == Mode::ToEnd && self.pipe.is_none() => {
-                    return Err(JobError::io(&reader.name)(cut_short()));
+                    return Err(JobError::io(&reader.stretch.name)(cut_short()));
                 }
                 _ => {}
             }
@@ -344,8 +354,7 @@ impl Source for FileSource {
         let files = self.roster.files.values();
         let (watermark, holder) = self.timing.watermark(files.clone(), self.looked.0, time::now());
         let present = files.filter(|tracked| tracked.lost.is_none());
-        let size =
-            |t: &Tracked| t.plain.then_some(t.home.stamp.len).or(t.drained.map(|_| t.scanned()));
+
         let name = |tracked: &Tracked| tracked.home.name.clone();
         Progress {
             phase,
@@ -355,7 +364,7 @@ impl Source for FileSource {
             holder: holder.map(name),
             pending: present.clone().find(|tracked| tracked.is_pending()).map(name),
             bytes_read: present.clone().map(Tracked::scanned).sum(),
-            bytes_total: present.map(size).sum(),
+            bytes_total: present.map(Tracked::len).sum(),
             changed: !self.roster.changed.is_empty(),
             notices: std::mem::take(&mut self.roster.notices),
         }
@@ -363,5 +372,68 @@ impl Source for FileSource {
 
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
         self.roster.checkpoint()
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        let status = |tracked: &Tracked| PartitionStatus {
+            name: tracked.home.name.clone(),
+            bytes_read: tracked.scanned(),
+            bytes_total: tracked.len(),
+            clock: tracked.clock.now(),
+            is_down: false,
+        };
+        self.roster.files.values().filter(|tracked| tracked.lost.is_none()).map(status).collect()
+    }
+
+    fn divide(&mut self, processes: usize) -> Result<Shares, JobError> {
+        if self.division.is_empty() {
+            let planned = self.division.plan(&self.tickets.issued(), processes);
+            planned.map_err(JobError::io(&self.roster.pattern.text))?;
+        }
+        let mut lots = self.division.lots(&self.roster.files);
+        if !lots.is_empty() {
+            let (own, content) =
+                (lots.remove(&0), |id| Some(self.readers.get(&id)?.content.clone()));
+            self.holdings.take(
+                own.unwrap_or_default(),
+                &self.roster.opener,
+                content,
+                &self.tickets,
+            );
+        }
+        let shares =
+            lots.into_iter().map(|(process, lots)| Ok((process, postcard::to_stdvec(&lots)?)));
+        Ok(Shares {
+            shares: shares.collect::<Result<_, JobError>>()?,
+            is_trial: self.division.is_on_trial,
+        })
+    }
+
+    fn accept(&mut self, share: &[u8]) -> Result<(), JobError> {
+        let opener = &mut self.roster.opener;
+        opener.encoding = opener.options.encoding().map_err(JobError::Failed)?;
+        self.holdings.take(postcard::from_bytes(share)?, opener, |_| None, &self.tickets);
+        Ok(())
+    }
+
+    fn account(&mut self) -> Result<Vec<u8>, JobError> {
+        Ok(postcard::to_stdvec(&self.holdings.account(&self.tickets))?)
+    }
+
+    fn reconcile(&mut self, accounts: BTreeMap<usize, Vec<u8>>) -> Result<(), JobError> {
+        let mut all = BTreeMap::from([(0, self.holdings.account(&self.tickets))]);
+        for (process, account) in accounts {
+            all.insert(process, postcard::from_bytes(&account)?);
+        }
+        for (process, name, why) in self.division.reconcile(all)? {
+            let refusal = format!("process {process} cannot read {name}: {why}");
+            if self.timing.mode == Mode::ToEnd {
+                return Err(JobError::Failed(format!(
+                    "{refusal}; all processes must see the same files"
+                )));
+            }
+            self.roster.notices.push(format!("{refusal}; process 0 reads the rest of it"));
+        }
+        Ok(())
     }
 }

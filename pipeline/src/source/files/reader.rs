@@ -41,37 +41,46 @@ pub(super) struct Cursor {
 }
 
 /// The bytes on either side of a cursor.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Around {
+    #[serde(with = "serde_bytes")]
     pub(super) recent: Vec<u8>,
+    #[serde(with = "serde_bytes")]
     pub(super) carry: Vec<u8>,
 }
 
 /// Why a reader stopped before its blocks ran out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Stop {
     Short(Short),
     /// The file is no longer the one that was being read.
     Replaced,
 }
 
-/// Reads one file during one tick.
-pub(super) struct Reader {
+/// What is read of one file, and how.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Stretch {
     pub(super) partition: u64,
     pub(super) name: Arc<str>,
     pub(super) layout: Arc<Layout>,
-    pub(super) content: Arc<Content>,
     /// From the first block to the file's end. Only a plain file's end is known.
     pub(super) extent: Range<u64>,
     /// Bytes that a plain file must still have after each read, and where.
     pub(super) guard: (u64, Vec<u8>),
     /// Whether a last row without its line feed is complete.
     pub(super) ends_rows: bool,
+}
+
+/// Reads one file during one tick.
+pub(super) struct Reader {
+    pub(super) stretch: Stretch,
+    pub(super) content: Arc<Content>,
     pub(super) cutter: Mutex<Cutter>,
     pub(super) turn_passed: Condvar,
 }
 
 /// What passes from each block to the next.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Cutter {
     pub(super) turn: usize,
     pub(super) cursor: Cursor,
@@ -79,7 +88,7 @@ pub(super) struct Cutter {
     pub(super) around: Around,
     pub(super) stop: Option<Stop>,
     /// Why an archive could not be expanded past this point.
-    pub(super) damage: Option<io::Error>,
+    pub(super) damage: Option<String>,
 }
 
 struct Block {
@@ -99,7 +108,7 @@ struct Cut {
 impl Reader {
     /// Reads block number `turn` into `buffer`.
     fn read(&self, turn: usize, buffer: &mut Vec<u8>) -> io::Result<Option<Cut>> {
-        let offset = self.extent.start + (turn * BLOCK_BYTES) as u64;
+        let offset = self.stretch.extent.start + (turn * BLOCK_BYTES) as u64;
         let early = self.content.is_plain().then(|| self.load(offset, buffer));
         let mut cutter = self.cutter.lock();
         self.turn_passed.wait_while(&mut cutter, |cutter| cutter.turn != turn);
@@ -112,7 +121,8 @@ impl Reader {
         cutter.stop = Some(Stop::Replaced);
         let block = match early.unwrap_or_else(|| self.load(offset, buffer)) {
             Err(damage) if !self.content.is_plain() && damage.raw_os_error().is_none() => {
-                (cutter.stop, cutter.damage) = (Some(Stop::Short(Short::Unfinished)), Some(damage));
+                (cutter.stop, cutter.damage) =
+                    (Some(Stop::Short(Short::Unfinished)), Some(damage.to_string()));
                 return Ok(None);
             }
             block => block?,
@@ -127,19 +137,24 @@ impl Reader {
 
     fn load(&self, offset: u64, buffer: &mut Vec<u8>) -> io::Result<Block> {
         buffer.resize(BUFFER_BYTES, 0);
-        let wanted = self.extent.end.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
+        let wanted =
+            self.stretch.extent.end.saturating_sub(offset).min(BLOCK_BYTES as u64) as usize;
         let (len, short) = self.content.read_at(offset, &mut buffer[HEADROOM..][..wanted])?;
         let stop = short
-            .or((offset + len as u64 >= self.extent.end).then_some(Short::End))
+            .or((offset + len as u64 >= self.stretch.extent.end).then_some(Short::End))
             .map(Stop::Short);
         // Checked after the read, so a truncation before it cannot go unseen.
-        let (at, guard) = &self.guard;
+        let (at, guard) = &self.stretch.guard;
         let intact = match self.content.is_plain() {
             true => short.is_none() && self.content.peek(*at, guard.len())?.0 == *guard,
             false => self.content.is_intact()?,
         };
         let stop = if intact { stop } else { Some(Stop::Replaced) };
-        Ok(Block { len, survey: Survey::of(&buffer[HEADROOM..][..len], &self.layout), stop })
+        Ok(Block {
+            len,
+            survey: Survey::of(&buffer[HEADROOM..][..len], &self.stretch.layout),
+            stop,
+        })
     }
 
     fn cut(&self, cutter: &mut Cutter, block: Block, buffer: &mut Vec<u8>) -> Option<Cut> {
@@ -149,7 +164,7 @@ impl Reader {
             cutter.consume(&buffer[text.start..][..rest.unwrap_or(block.len)], rest.iter().count());
             cutter.cursor.skipping = rest.is_none();
             text.start += rest.unwrap_or(block.len);
-            survey = Survey::of(&buffer[text.clone()], &self.layout);
+            survey = Survey::of(&buffer[text.clone()], &self.stretch.layout);
         }
         let carried = cutter.around.carry.len();
         if carried <= HEADROOM {
@@ -161,10 +176,10 @@ impl Reader {
             text = 0..buffer.len();
         }
         let bytes = &buffer[text.clone()];
-        let (mut whole, by_line) = survey.cut(bytes, carried, &self.layout);
+        let (mut whole, by_line) = survey.cut(bytes, carried, &self.stretch.layout);
         let rest = &bytes[whole..];
-        let is_json = *self.layout == Layout::Json;
-        let complete = || self.ends_rows || (is_json && is_complete_json(rest));
+        let is_json = *self.stretch.layout == Layout::Json;
+        let complete = || self.stretch.ends_rows || (is_json && is_complete_json(rest));
         if block.stop == Some(Stop::Short(Short::End)) && complete() {
             whole = bytes.len();
         } else if rest.len() > RECORD_BYTES_MAX {
@@ -211,6 +226,10 @@ pub(super) struct Tickets {
 }
 
 impl Tickets {
+    pub(super) fn issued(&self) -> Vec<(Arc<Reader>, usize)> {
+        self.blocks.read().clone()
+    }
+
     pub(super) fn issue(&self, blocks: Vec<(Arc<Reader>, usize)>) {
         let mut current = self.blocks.write();
         *current = blocks;
@@ -238,11 +257,11 @@ impl Feed for FileFeed {
             }
             let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
             if let Some(Cut { offset, line, range, ends }) =
-                read.map_err(JobError::io(&reader.name))?
+                read.map_err(JobError::io(&reader.stretch.name))?
             {
-                let (file, layout) = (reader.name.clone(), reader.layout.clone());
+                let (file, layout) = (reader.stretch.name.clone(), reader.stretch.layout.clone());
                 let chunk = Chunk { file, line, layout, buffer: self.buffer.clone(), range, ends };
-                return Ok(Some((Place { partition: reader.partition, offset }, chunk)));
+                return Ok(Some((Place { partition: reader.stretch.partition, offset }, chunk)));
             }
         }
         Ok(None)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::content::{Content, Short};
 use super::listing::{Spot, Stamp, unrotated};
 use super::marks::{MARK_BYTES, Mark, Marks};
-use super::reader::{Around, Cursor, Cutter, Reader, Stop};
+use super::reader::{Around, Cursor, Cutter, Reader, Stop, Stretch};
 use super::roster::BARREN;
 use crate::JobError;
 use crate::format::{Field, Head, Layout, ReadOptions};
@@ -165,6 +165,11 @@ impl Tracked {
         self.cursor.offset + self.cursor.ahead
     }
 
+    /// The length of its text, if that is known.
+    pub(super) fn len(&self) -> Option<u64> {
+        self.plain.then_some(self.home.stamp.len).or(self.drained.map(|_| self.scanned()))
+    }
+
     /// How long before an instant the file was last written.
     pub(super) fn quiet(&self, at: Instant) -> Duration {
         self.ages(at)[0]
@@ -232,14 +237,17 @@ impl Tracked {
             stop: None,
             damage: None,
         };
-        Ok(Some(Reader {
+        let stretch = Stretch {
             partition,
             name: self.home.name.as_str().into(),
             layout: self.layout.clone(),
-            content,
             extent: self.scanned()..if self.plain { self.home.stamp.len } else { u64::MAX },
             guard: (anchor.start(), guard),
             ends_rows,
+        };
+        Ok(Some(Reader {
+            stretch,
+            content,
             cutter: Mutex::new(cutter),
             turn_passed: Condvar::new(),
         }))
