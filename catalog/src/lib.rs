@@ -1,28 +1,7 @@
-//! Jobs that find each other by name, without a broker: typed topics with progress, services, and
-//! hosts of plans.
+#![doc = include_str!("../README.md")]
 //!
-//! A [`CoordinatorServer`] holds the names and nothing else. Each job has a [`Coordinator`], from
-//! [`execute`] or [`Coordinator::connect`], and data goes straight from job to job.
-//!
-//! ```
-//! use tidemill_catalog::{Coordinator, CoordinatorServer, Event, PublishOptions};
-//! # use std::time::Duration;
-//!
-//! let server = CoordinatorServer::local()?; // Between processes: `JobOptions::new("shop")`.
-//! let shop = Coordinator::connect(server.job("shop"))?;
-//! let mut orders = shop.publisher::<u64, (String, u32)>("orders", PublishOptions::default())?;
-//!
-//! let billing = Coordinator::connect(server.job("billing"))?;
-//! let mut subscription = billing.subscribe::<u64, (String, u32)>("orders", false)?;
-//! orders.send(&0, &("tea".to_owned(), 2))?;
-//! orders.advance_to(1)?;
-//! while subscription.frontier().less_equal(&0) {
-//!     if let Some(Event::Batch(batch)) = subscription.receive(Duration::from_secs(10))? {
-//!         assert_eq!(batch.rows()?, [("tea".to_owned(), 2)]);
-//!     }
-//! }
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! Each job has a [`Coordinator`], from [`execute`] or [`Coordinator::connect`]. A [`CoordinatorServer`]
+//! is what they connect to.
 
 mod claim;
 mod coordinator;
@@ -50,8 +29,10 @@ pub use options::{Blocking, DEFAULT_ADDRESS, JobOptions};
 pub use server::CoordinatorServer;
 pub use service::{Client, Method, Methods, PendingCall, Reply};
 pub use team::{Farewell, Member, Seat, Team, TeamError};
+pub use tidemill_core;
 pub use tidemill_relay::{Epoch, Position};
 pub use tidemill_transport_tcp::{ClusterKey, Config};
+pub use timely;
 pub use topic::{
     AnyTime, Batch, Bookmark, Columns, Event, Json, Payload, PublishOptions, Publisher,
     RemoteTimestamp, Start, SubscribeOptions, Subscriber, Subscription, TopicStatus,

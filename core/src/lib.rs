@@ -1,23 +1,11 @@
-//! Tidemill's vocabulary and pure logic. No dependencies, no I/O.
+#![doc = include_str!("../README.md")]
 //!
 //! - [`value`]: what flows between functions, one at a time or in columns.
 //! - [`plan`]: graphs of functions, where they run, and what is cached.
-//! - [`saw`]: aggregators whose states merge to the same bits in any order.
+//! - [`saw`]: aggregators, and tables, windows and hubs of them.
 //! - [`journal`]: the one durable primitive, for other crates to implement.
 //! - [`wait`]: handles that can be blocked on or awaited, deadlines and cancellation.
 //! - [`metrics`]: named counters and gauges.
-//!
-//! ```
-//! use tidemill_core::saw::{Datum, Export, Finish, Merge, Saw, Sum};
-//!
-//! let (mut here, mut there) = (Sum::default(), Sum::default());
-//! here.emit(Datum::of(1e16))?;
-//! here.emit(Datum::of(1.0))?;
-//! there.emit(Datum::of(-1e16))?;
-//! here.merge(there.export())?;
-//! assert_eq!(here.result()?, Some(1.0.into()));
-//! # Ok::<(), tidemill_core::saw::SawError>(())
-//! ```
 
 pub mod journal;
 pub mod laws;

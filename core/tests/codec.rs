@@ -48,7 +48,7 @@ fn deep_nesting_and_opaque_values_are_refused() {
     Value::from(vec![Value::Null]).encode(&mut one_level).unwrap();
     let (null, list) = one_level.split_last().unwrap();
     let nested = |depth| [list.repeat(depth), vec![*null]].concat();
-    assert!(Value::decode(&nested(100)).is_ok());
+    assert!(Value::decode(&nested(128)).is_ok() && Value::decode(&nested(129)).is_err());
     assert!(Value::decode(&nested(1_000_000)).is_err());
     assert!(Value::from(vec![Value::Opaque(Opaque::new(7))]).encode(&mut Vec::new()).is_err());
 }

@@ -1,30 +1,7 @@
-//! Ordered, acknowledged delivery from a server to the clients that connect to it, without a broker.
+#![doc = include_str!("../README.md")]
 //!
-//! An [`Outbox`] keeps a queue for each client, in memory or in a
-//! [`Journal`](tidemill_core::Journal). A [`MessageRelay`] hands a queue's messages to a
-//! [`Listener`], within the process or over TCP. Under any losses, repeats, reconnections and crashes,
-//! a listener that stores its watermark sees what was sent, in order and once, or an explicit [`Gap`].
-//! A [`Receipt`] resolves only after its message was handled.
-//!
-//! ```
-//! use std::time::Duration;
-//!
-//! use tidemill_relay::{Cancel, Delivery, MessageRelay, Outbox};
-//!
-//! let (outbox, stop) = (Outbox::default(), Cancel::default());
-//! let mut relay = MessageRelay::new(&outbox, "billing", |delivery: Delivery<'_>| match delivery {
-//!     Delivery::Message(_, order) => Ok(println!("billing {}", str::from_utf8(order)?)),
-//!     other => Err(format!("{other:?}").into()),
-//! });
-//! std::thread::scope(|scope| {
-//!     scope.spawn(|| relay.run(&stop));
-//!     let receipt = outbox.send_message("billing", b"order 1")?;
-//!     receipt.wait(Duration::from_secs(10))?;
-//!     stop.cancel();
-//!     Ok::<(), Box<dyn std::error::Error>>(())
-//! })?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! An [`Outbox`] keeps a queue for each client, in memory or in a [`Journal`](tidemill_core::Journal). A
+//! [`MessageRelay`] hands a queue's messages to a [`Listener`], within the process or over TCP.
 
 mod background;
 mod batch;
@@ -59,6 +36,7 @@ pub use protocol::session::{Arrival, Gap};
 pub use receipt::Receipt;
 pub use relay::MessageRelay;
 pub use set::RelaySet;
+pub use tidemill_core;
 pub use tidemill_core::wait::Cancel;
 #[cfg(feature = "tcp")]
 pub use tidemill_transport_tcp::{ClusterKey, Config, Server};

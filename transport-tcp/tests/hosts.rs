@@ -287,6 +287,7 @@ fn bad_input_closes_its_own_link_with_a_reason_and_others_carry_on() {
         (connect, b"TIDEMILL\x09\0", "protocol version 9"),
         (connect, b"TIDE", "stalled"),
         (&|| proved(&far), b"\xff\xff\xff\xff\x01\0\0\0\0\0\0\0\x01", "4294967295"),
+        (&|| proved(&far), b"\x01\0\x01\0\x01\0\0\0\0\0\0\0\x01", "65537"),
     ];
     for (open, bytes, reason) in cases {
         let mut socket = open();

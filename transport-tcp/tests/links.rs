@@ -169,3 +169,21 @@ fn any_other_address_is_encrypted_and_needs_the_key() {
         .status();
     assert!(status.unwrap().success());
 }
+
+#[test]
+fn one_call_or_one_byte_past_the_limit_is_refused_and_the_link_lives() {
+    let (mut config, (held, open)) = (config(), std::sync::mpsc::channel());
+    config.message_bytes_max = 1000;
+    let hold = move |_: Vec<u8>, responder: Responder| drop(held.send(responder));
+    let server = Server::bind("127.0.0.1:0", &config, hold).unwrap();
+    let (client, deadline) =
+        (Client::new(server.address(), &config), Instant::now() + Duration::from_secs(60));
+    let call = |len| client.call(vec![0; len], deadline, None);
+    assert_eq!(call(1001).err(), Some(LinkError::TooLarge(1001)));
+    let first = call(1000).unwrap();
+    let answer_first = open.recv().unwrap();
+    let _others = Vec::from_iter((1..4096).map(|_| (call(0).unwrap(), open.recv().unwrap())));
+    assert_eq!(call(0).unwrap().reply(deadline), Err(LinkError::Busy));
+    answer_first.reply(vec![7]);
+    assert_eq!(first.reply(deadline), Ok(vec![7]));
+}

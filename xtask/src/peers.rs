@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::project::{self, succeed};
 
 /// For profiling, `NO_PEERS=1` makes every peer missing.
-fn folder(name: &str) -> Result<PathBuf> {
+pub(crate) fn folder(name: &str) -> Result<PathBuf> {
     ensure!(std::env::var_os("NO_PEERS").is_none(), "NO_PEERS is set");
     let folder = project::target()?.join("peers").join(name);
     std::fs::create_dir_all(&folder)?;

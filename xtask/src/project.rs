@@ -1,7 +1,8 @@
 //! The workspace: where things are built, and how commands are run.
 
 use std::env;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
@@ -18,9 +19,14 @@ pub(crate) fn target() -> Result<PathBuf> {
         .to_owned())
 }
 
+pub(crate) fn root() -> &'static Path {
+    let own = Path::new(env!("CARGO_MANIFEST_DIR"));
+    own.parent().unwrap_or(own)
+}
+
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    cargo.current_dir(root());
     cargo
 }
 
@@ -28,10 +34,10 @@ pub(crate) fn cargo() -> Command {
 /// program shares the tests' build instead.
 fn build(what: &[&str]) -> Result<PathBuf> {
     if cfg!(debug_assertions) {
-        succeed(cargo().args(["build", "--workspace", "--bins", "--examples"]))?;
+        succeed(cargo().args(["build", "--quiet", "--workspace", "--bins", "--examples"]))?;
         return Ok(target()?.join("debug"));
     }
-    succeed(cargo().args(["build", "--release", "--package", "tidemill"]).args(what))?;
+    succeed(cargo().args(["build", "--quiet", "--release", "--package", "tidemill"]).args(what))?;
     Ok(target()?.join("release"))
 }
 
@@ -47,9 +53,10 @@ pub(crate) fn example(package: &str, name: &str) -> Result<PathBuf> {
     Ok(build(&["--package", package, "--example", name])?.join("examples").join(name))
 }
 
-/// What `command` prints, if it succeeds.
+/// What `command` prints, if it succeeds. What it says on stderr is shown only if it fails.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
-    start(command).and_then(printed).with_context(|| format!("{:?} failed", command.get_program()))
+    let process = start(command.stderr(Stdio::piped()));
+    process.and_then(printed).with_context(|| format!("{:?} failed", command.get_program()))
 }
 
 /// Starts `command`, for [`printed`].
@@ -60,15 +67,18 @@ pub(crate) fn start(command: &mut Command) -> Result<Child> {
 /// What `process` has printed by its end, if it succeeds.
 pub(crate) fn printed(process: Child) -> Result<String> {
     let ended = process.wait_with_output()?;
-    ensure!(ended.status.success(), "the process ended with {}", ended.status);
+    ensure!(ended.status.success(), "{}: {}", ended.status, String::from_utf8_lossy(&ended.stderr));
     Ok(String::from_utf8(ended.stdout)?)
 }
 
-/// As [`output`], but what it says on stderr is shown only if it fails.
-pub(crate) fn quietly(command: &mut Command) -> Result<String> {
-    let ended = command.output()?;
-    ensure!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
-    Ok(String::from_utf8(ended.stdout)?)
+/// The value of a metric on the page at `address`.
+pub(crate) fn metric(address: &str, name: &str) -> Result<f64> {
+    let mut socket = TcpStream::connect(address)?;
+    write!(socket, "GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+    let page = std::io::read_to_string(socket)?;
+    let value =
+        page.lines().find_map(|line| line.strip_prefix(name)).context("there is no such metric")?;
+    Ok(value.trim().parse()?)
 }
 
 pub(crate) fn succeed(command: &mut Command) -> Result<()> {

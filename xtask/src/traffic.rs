@@ -10,7 +10,7 @@ use jiff::Timestamp;
 const FILES: u64 = 4;
 /// 2026-01-01T00:00:00Z.
 pub(crate) const START_MS: u64 = 1_767_225_600_000;
-const SPAN_MS: u64 = 3 * 3600 * 1000;
+pub(crate) const SPAN_MS: u64 = 3 * 3600 * 1000;
 const DISORDER_MS: u64 = 2000;
 
 const AGENTS: [&str; 4] = [
@@ -61,6 +61,17 @@ impl Request {
             user: random.u32(..1_000_000),
             agent: AGENTS[random.usize(..AGENTS.len())],
         }
+    }
+
+    /// Each name, and its value as JSON.
+    pub(crate) fn fields(&self) -> Result<Vec<(String, String)>> {
+        let mut line = Vec::new();
+        self.write(Spelling::Jsonl, &mut line)?;
+        let fields = str::from_utf8(&line)?.trim_matches(['{', '}', '\n'])[1..].split(",\"");
+        Ok(fields
+            .filter_map(|it| it.split_once("\":"))
+            .map(|(name, it)| (name.into(), it.into()))
+            .collect())
     }
 
     pub(crate) fn write(&self, spelling: Spelling, out: &mut impl Write) -> Result<()> {

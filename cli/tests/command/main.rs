@@ -1,11 +1,13 @@
 //! Drives the real binary on real files.
 
 mod cluster;
-mod cookbook;
+
 mod files;
 mod input;
+mod limits;
 mod live;
 mod logrotate;
+mod manual;
 mod network;
 mod output;
 mod pages;

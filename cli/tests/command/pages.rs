@@ -30,7 +30,7 @@ fn status(address: &str) -> Value {
 
 impl Sandbox {
     /// The address of the page that was announced in this place.
-    fn page(&self, place: usize) -> String {
+    pub(crate) fn page(&self, place: usize) -> String {
         let find = || {
             Some(self.read("stderr").split("http://").nth(place + 1)?.split_once('/')?.0.to_owned())
         };

@@ -51,7 +51,7 @@ impl Slots {
         let numbered = u32::try_from(self.len).expect("a table holds under 2^32 keys");
         self.place(hash & TAG | u64::from(numbered));
         // A small index stays sparse: each collision costs a mispredicted branch.
-        let sparseness = if self.buckets.len() < 1 << 15 { 8 } else { 2 };
+        let sparseness = if self.buckets.len() < 1 << 16 { 8 } else { 2 };
         if self.len * sparseness > self.buckets.len() {
             self.grow();
         }

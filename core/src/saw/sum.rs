@@ -64,6 +64,19 @@ impl Rest {
 impl Sum {
     #[inline(always)]
     fn add_exact(&mut self, units: i128, scale: u8) {
+        // Once a sum has the finest scale of its input, it only multiplies and adds.
+        let finer = self.scale.and_then(|ours| ours.checked_sub(scale));
+        if let Some((finer, units)) = finer.zip(i64::try_from(units).ok())
+            && let Some(sum) = self.units.checked_add(i128::from(units) * Number::unit(finer))
+        {
+            self.units = sum;
+        } else {
+            self.rescale_and_add(units, scale);
+        }
+    }
+
+    #[inline(never)]
+    fn rescale_and_add(&mut self, units: i128, scale: u8) {
         let so_far = Number::exact(self.units, self.scale.unwrap_or(scale));
         if let Some((ours, theirs, scale)) = so_far.aligned(Number::exact(units, scale))
             && let Some(sum) = ours.checked_add(theirs)

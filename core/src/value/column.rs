@@ -111,13 +111,14 @@ impl Column {
         mut make: impl FnMut(usize, &mut Column) -> Cell,
     ) -> Column {
         let (mut column, mut rest) = (Column::default(), Vec::new());
-        let mut cells = input.cells.clone();
-        for (row, cell) in cells.iter_mut().enumerate() {
-            match quick(row, *cell) {
-                Some(derived) => *cell = derived,
-                None => rest.push(row),
-            }
-        }
+        let derive = |(row, &cell): (usize, &Cell)| {
+            quick(row, cell).unwrap_or_else(|| {
+                std::hint::cold_path();
+                rest.push(row);
+                Cell::Null
+            })
+        };
+        let mut cells: Vec<Cell> = input.cells.iter().enumerate().map(derive).collect();
         rest.into_iter().for_each(|row| cells[row] = make(row, &mut column));
         column.cells = cells;
         column

@@ -33,6 +33,13 @@ const POWERS_OF_TEN: [i64; 19] = {
 };
 
 impl Number {
+    /// Its units and scale, if it is exact and they fit in 64 bits.
+    #[inline(always)]
+    pub(crate) fn short(self) -> Option<(i64, u8)> {
+        let Number::Exact { units, scale } = self else { return None };
+        Some((units.try_into().ok()?, scale))
+    }
+
     /// The most digits after the point that an exact number has.
     pub const SCALE_MAX: u8 = 18;
 
@@ -79,6 +86,9 @@ impl Number {
     /// Compares by magnitude alone. Beside a float, an exact number counts as its nearest float.
     #[inline(always)]
     pub fn compare(self, other: Number) -> Ordering {
+        if let Some(((a, s), (b, t))) = self.short().zip(other.short()) {
+            return (i128::from(a) * Number::unit(t)).cmp(&(i128::from(b) * Number::unit(s)));
+        }
         match self.aligned(other) {
             Some((ours, theirs, _)) => ours.cmp(&theirs),
             None => self.compare_unaligned(other),

@@ -23,6 +23,8 @@ const QUIET: Duration = Duration::from_millis(100);
 const COMPACT_TICKS: u64 = 64;
 const COMPACT_BYTES: usize = 4 << 20;
 
+const SPILL_BYTES: usize = 1 << 20;
+
 type Minter = ReclockOperator<Position, Tick, Log>;
 
 pub(crate) struct Committer {
@@ -167,12 +169,23 @@ impl Committer {
         let (lines, pieces): (Vec<_>, Vec<_>) =
             closed.into_iter().map(|closed| (closed.lines, closed.piece)).unzip();
         let with_marks = self.outputs[0].as_ref().is_some_and(|output| output.sink.wants_marks());
+        // With nothing to commit, a large close need not be held a second time.
+        let spill_bytes =
+            if self.minter.is_none() && !with_marks { SPILL_BYTES } else { usize::MAX };
+        let spill = |results: &mut Vec<u8>| {
+            if results.len() >= spill_bytes {
+                self.commit([std::mem::take(results), Vec::new()], None)?;
+                std::mem::swap(results, &mut self.buffer);
+            }
+            Ok(())
+        };
         Lines::merge(
-            &lines.into_iter().flatten().collect::<Vec<_>>(),
+            &Vec::from_iter(lines.into_iter().flatten()),
             selection,
             with_marks,
             &mut results,
-        );
+            spill,
+        )?;
         if with_marks && std::mem::replace(&mut self.marked, standing.closed) != standing.closed {
             Mark::Closed(standing.closed).write(&mut results);
         }
@@ -188,7 +201,6 @@ impl Committer {
                 > whole_bytes + if ticks < COMPACT_TICKS { COMPACT_BYTES } else { 0 };
         }
         self.active = true;
-        report_int("tidemill_output_bytes_total").add(results.len() as i64);
         self.commit([results, rejects], Some((tick, source.frontier)))?;
         source.on_commit.iter().try_for_each(|on_commit| on_commit.0())?;
         if due { self.compact() } else { Ok(()) }
@@ -200,6 +212,7 @@ impl Committer {
         mut bytes: [Vec<u8>; OUTPUTS],
         binding: Option<(Tick, Vec<Position>)>,
     ) -> Result<(), JobError> {
+        report_int("tidemill_output_bytes_total").add(bytes[0].len() as i64);
         // Before a sink is asked to continue, as it may then let go of a file that was moved.
         if self.minter.is_some() {
             self.sync()?;

@@ -75,6 +75,7 @@ pub struct Recovered {
     /// Output that was committed, and may not have been written.
     pub(super) pending: [Vec<u8>; OUTPUTS],
     /// The numbers of those who have taken it over.
+    #[cfg_attr(not(feature = "catalog"), expect(dead_code))]
     pub(super) claims: Vec<u64>,
 }
 

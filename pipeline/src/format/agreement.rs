@@ -26,7 +26,7 @@ fn json_lines() -> impl Strategy<Value = Vec<Vec<u8>>> {
         4 => r#""[a-zé ]{0,40}""#,
         4 => r"-?(0|[1-9][0-9]{0,9})(\.[0-9]{1,9})?",
         1 => r"-?[0-9]{0,24}\.?[0-9]{0,24}([eE][+-]?[0-9]{0,3})?",
-        1 => r#""(a|\\n|\\"|\\\\|\\u0062|\\ud800|\\x|\t){0,3}""#,
+        1 => r#""(a|\\n|\\"|\\\\|\\u0062|\\ud800|\\udf0a|\\/|\\x|\t){0,3}""#,
         1 => r#"null|true|false|nul|\[\]|\[1,\{"b":2\}\]|\{\}|\{"b":3\}|\{"B":4,"b":\[\]\}| 1|"#,
     ];
     let key = prop::sample::select(vec![
@@ -42,7 +42,7 @@ fn json_lines() -> impl Strategy<Value = Vec<Vec<u8>>> {
         (any::<prop::sample::Index>(), prop::sample::select(&b"\"\\,:{}0 e.\r\0\xff"[..])),
     );
     let line = (any::<prop::sample::Index>(), prop::collection::vec(value, 5), damage);
-    (prop::collection::vec(layout, 1..3), prop::collection::vec(line, 1..40)).prop_map(
+    (prop::collection::vec(layout, 1..9), prop::collection::vec(line, 1..80)).prop_map(
         |(layouts, lines)| {
             let lines = lines.into_iter().map(|(layout, values, damage)| {
                 let members =

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use fearless_simd::{Level, Simd, dispatch};
 use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
 
 use super::decoder::{Names, Sheet};
@@ -45,11 +46,46 @@ impl Table {
 
     pub(super) fn decode(&mut self, sheet: &mut Sheet<'_>, rows: Range<usize>) {
         let (buffer, records, width) = (sheet.buffer, sheet.records, self.takers.len());
-        let found =
-            self.find_separators(buffer, records[rows.start].start..records[rows.end - 1].end + 1);
+        let text = records[rows.start].start..records[rows.end - 1].end + 1;
+        let (found, is_bare) =
+            dispatch!(Level::new(), simd => self.find_separators(simd, buffer, text));
+        self.plain.clear();
+        // With no padding or quote at any cell's edge, a row is blank only if it is all separators.
+        let ends = self.separators[..found].iter().skip(width).step_by(width);
+        let is_plain = |(record, &end): (&Range<usize>, &u32)| {
+            record.end == end as usize && record.len() >= width
+        };
+        if is_bare
+            && self.odd_quotes.is_empty()
+            && found == rows.len() * width + 1
+            && records[rows.clone()].iter().zip(ends).all(is_plain)
+        {
+            self.plain
+                .extend(rows.enumerate().map(|(nth, row)| (row as u32, (nth * width) as u32)));
+        } else {
+            self.sort_rows(sheet, rows, found);
+        }
+        let (separators, cut) = (
+            &self.separators[..found],
+            if is_bare { cut_column::<true> } else { cut_column::<false> },
+        );
+        for (index, takers) in self.takers.iter().enumerate() {
+            for &taker in takers {
+                cut(
+                    buffer,
+                    &separators[index.min(found)..],
+                    &self.plain,
+                    sheet.columns[taker].cells_mut(),
+                );
+            }
+        }
+    }
+
+    /// Lists the rows that are plain, and decodes the others.
+    fn sort_rows(&mut self, sheet: &mut Sheet<'_>, rows: Range<usize>, found: usize) {
+        let (buffer, records, width) = (sheet.buffer, sheet.records, self.takers.len());
         let (separators, mut odd_quotes, mut at) =
             (&self.separators[..found], &self.odd_quotes[..], 0);
-        self.plain.clear();
         for (row, Range { start, end }) in rows.clone().zip(records[rows].iter().cloned()) {
             while separators.get(at).is_some_and(|before| (before.wrapping_add(1) as usize) < start)
             {
@@ -72,58 +108,61 @@ impl Table {
                 sheet.dropped.push((row, reason));
             }
         }
-        for (index, takers) in self.takers.iter().enumerate() {
-            for &taker in takers {
-                cut_column(
-                    buffer,
-                    &separators[index.min(found)..],
-                    &self.plain,
-                    sheet.columns[taker].cells_mut(),
-                );
-            }
-        }
     }
 
-    /// Fills `separators` and `odd_quotes`, and says how many of the first there are.
-    #[inline(never)]
-    fn find_separators(&mut self, buffer: &[u8], text: Range<usize>) -> usize {
-        let delimiter = self.delimiter;
-        let has_quotes = memchr::memchr(b'"', &buffer[text.clone()]).is_some();
-        let (mut found, mut inside, mut after_separator, mut after_close) = (1, 0, 1, 0);
+    /// Fills `separators` and `odd_quotes`. Says how many of the first there are, and whether all cells
+    /// are bare: without padding or quotes at their edges.
+    #[inline(always)]
+    fn find_separators(
+        &mut self,
+        simd: impl Simd,
+        buffer: &[u8],
+        text: Range<usize>,
+    ) -> (usize, bool) {
+        let (delimiter, mut found) = (self.delimiter, 1);
+        let (mut inside, mut after_separator, mut after_close, mut after_low, mut dressed) =
+            (0, 1, 0, 0, 0);
         self.odd_quotes.clear();
         self.separators.resize(self.separators.len().max(text.len() + 256), 0);
         self.separators[0] = (text.start as u32).wrapping_sub(1);
-        let blocks = buffer[text.start..].as_chunks().0.iter().zip(text.step_by(64));
-        for (block, start) in blocks {
-            let mut marks = scan::marks(block, |lanes| lanes.either(delimiter, b'\n'));
-            if has_quotes {
-                let quotes = scan::marks(block, |lanes| lanes.equal(b'"'));
+        let (separators, end) = (&mut self.separators[..], text.end);
+        for (block, start) in buffer[text.start..].as_chunks().0.iter().zip(text.step_by(64)) {
+            let mut marks = scan::marks(
+                simd,
+                block,
+                #[inline(always)]
+                |lanes| lanes.either(delimiter, b'\n'),
+            );
+            let quotes = scan::marks(
+                simd,
+                block,
+                #[inline(always)]
+                |lanes| lanes.equal(b'"'),
+            );
+            if quotes | inside | after_close != 0 {
                 let quoted = scan::quoted(quotes, &mut inside);
                 marks &= !quoted;
                 let (opens, closes) = (quotes & quoted, quotes & !quoted);
                 let mut odd =
                     opens & !(marks << 1 | after_separator) | (closes << 1 | after_close) & !marks;
-                (after_separator, after_close) = (marks >> 63, closes >> 63);
+                after_close = closes >> 63;
                 while odd != 0 {
                     let at = start + odd.trailing_zeros() as usize;
                     self.odd_quotes.extend((!buffer[at..].starts_with(b"\r\n")).then_some(at));
                     odd &= odd - 1;
                 }
             }
-            // Eight are written whether or not there are so many, to spare a mispredicted branch.
-            let count = marks.count_ones() as usize;
-            for eight in self.separators[found..found + 64].as_chunks_mut::<8>().0 {
-                for slot in eight {
-                    *slot = start as u32 + marks.trailing_zeros();
-                    marks &= marks.wrapping_sub(1);
-                }
-                if marks == 0 {
-                    break;
-                }
-            }
-            found += count;
+            let low = scan::marks(
+                simd,
+                block,
+                #[inline(always)]
+                |lanes| lanes.at_most(b'"'),
+            ) & !marks;
+            dressed |= low & (marks << 1 | after_separator) | marks & (low << 1 | after_low);
+            (after_separator, after_low) = (marks >> 63, low >> 63);
+            found += scan::places::<6>(marks, start, &mut separators[found..]);
         }
-        found
+        (1 + separators[1..found].partition_point(|&at| (at as usize) < end), dressed == 0)
     }
 
     fn decode_row(&self, sheet: &mut Sheet<'_>, row: usize) -> Result<(), Option<String>> {
@@ -209,12 +248,17 @@ fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
 
 /// Sets the cell of each `plain` row to the text after its separator.
 #[inline(never)]
-fn cut_column(buffer: &[u8], separators: &[u32], plain: &[(u32, u32)], cells: &mut [Cell]) {
+fn cut_column<const IS_BARE: bool>(
+    buffer: &[u8],
+    separators: &[u32],
+    plain: &[(u32, u32)],
+    cells: &mut [Cell],
+) {
     for &(row, at) in plain {
         let bounds = &separators[at as usize..at as usize + 2];
         let mut text = bounds[0].wrapping_add(1) as usize..bounds[1] as usize;
         // Neither padding nor a quote is above this, and nearly all else is.
-        if text.is_empty() || buffer[text.start].min(buffer[text.end - 1]) <= b'"' {
+        if !IS_BARE && (text.is_empty() || buffer[text.start].min(buffer[text.end - 1]) <= b'"') {
             text = undress(buffer, text);
         }
         cells[row as usize] =

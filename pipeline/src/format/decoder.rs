@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fearless_simd::{Level, dispatch};
 use tidemill_core::Batch;
 use tidemill_core::value::{Cell, Column, Scalar, Span};
 
@@ -72,7 +73,7 @@ impl Decoder {
     /// A decoder of `fields`, for which each text in `nulls` is null.
     pub fn new(fields: Vec<Field>, nulls: Vec<String>) -> Decoder {
         let names = Names { found: vec![false; fields.len()], offered: BTreeSet::new() };
-        Decoder { walker: Walker::new(&fields), shapes: Shapes::default(), fields, nulls, names }
+        Decoder { walker: Walker::new(&fields), shapes: Shapes::new(&fields), fields, nulls, names }
     }
 
     /// For each field, whether any row so far had its name.
@@ -106,7 +107,7 @@ impl Decoder {
         let groups = (0..records.len()).step_by(group).map(|at| at..records.len().min(at + group));
         match &*chunk.layout {
             Layout::Json => groups.for_each(|rows| {
-                self.shapes.decode(&mut sheet, rows, &mut self.walker, &mut self.names);
+                dispatch!(Level::new(), simd => self.shapes.decode(simd, &mut sheet, rows, &mut self.walker, &mut self.names));
             }),
             Layout::Delimited { delimiter, names } => {
                 let mut table = csv::Table::new(*delimiter, names, &self.fields);

@@ -16,9 +16,9 @@ pub(super) enum Likeness {
 }
 
 /// A number that any two alike names share, and few others.
-#[inline]
-pub(super) fn fingerprint(name: &str) -> u32 {
-    let name = name.trim_ascii().as_bytes();
+#[inline(always)]
+pub(super) fn fingerprint(name: &[u8]) -> u32 {
+    let name = name.trim_ascii();
     let first = name.first().filter(|first| first.is_ascii()).map_or(0, |first| first | 0x20);
     (name.len() as u32) << 8 | u32::from(first)
 }

@@ -4,6 +4,7 @@
 //! A record is a line, unless it is delimited text with an odd number of quotes whose quoted cell
 //! closes properly on a later line. A quote that never does costs its own line and no other.
 
+use fearless_simd::{Level, Simd, dispatch};
 use memchr::{memchr, memchr_iter, memchr2};
 
 use super::{Layout, RECORD_BYTES_MAX, scan};
@@ -19,13 +20,47 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub(crate) fn of(block: &[u8], layout: &Layout) -> Survey {
-        let mut line_feeds = Vec::with_capacity(block.len() / 64);
-        line_feeds.extend(memchr_iter(b'\n', block).map(|at| at as u32));
-        let between = line_feeds
-            .first()
-            .zip(line_feeds.last())
-            .map(|(&a, &b)| &block[a as usize..=b as usize]);
-        Survey { simple: between.is_some_and(|lines| lines_are_records(lines, layout)), line_feeds }
+        dispatch!(Level::new(), simd => match layout.delimiter() {
+            Some(_) => Survey::with::<true>(simd, block),
+            None => Survey::with::<false>(simd, block),
+        })
+    }
+
+    #[inline(always)]
+    fn with<const HAS_QUOTES: bool>(simd: impl Simd, block: &[u8]) -> Survey {
+        let (blocks, rest) = block.as_chunks::<64>();
+        let (mut last, mut line_feeds, mut found, mut at) = ([[0; 64]], Vec::new(), 0, 0);
+        last[0][..rest.len()].copy_from_slice(rest);
+        // The block may start inside quotes. Its lines are records if all end on the same side of them.
+        let (mut inside, mut feeds_inside, mut feeds_outside) = (0, 0, 0);
+        for some in blocks.chunks(32).chain([&last[..]]) {
+            line_feeds.resize(line_feeds.len().max(found + 64 * some.len()), 0);
+            let places = &mut line_feeds[..];
+            for bytes in some {
+                let feeds = scan::marks(
+                    simd,
+                    bytes,
+                    #[inline(always)]
+                    |lanes| lanes.equal(b'\n'),
+                );
+                if HAS_QUOTES {
+                    let quotes = scan::marks(
+                        simd,
+                        bytes,
+                        #[inline(always)]
+                        |lanes| lanes.equal(b'"'),
+                    );
+                    let quoted =
+                        if quotes == 0 { inside } else { scan::quoted(quotes, &mut inside) };
+                    (feeds_inside, feeds_outside) =
+                        (feeds_inside | feeds & quoted, feeds_outside | feeds & !quoted);
+                }
+                found += scan::places::<1>(feeds, at, &mut places[found..]);
+                at += 64;
+            }
+        }
+        line_feeds.truncate(found);
+        Survey { simple: found > 0 && (feeds_inside == 0 || feeds_outside == 0), line_feeds }
     }
 
     /// How much of `text` is whole records, if it starts one and has the block from `carried` on.
@@ -42,19 +77,6 @@ impl Survey {
             _ => (records(text).1, false),
         }
     }
-}
-
-/// Whether no line of `text` can continue on the next.
-fn lines_are_records(text: &[u8], layout: &Layout) -> bool {
-    let Some(first) = layout.delimiter().and_then(|_| memchr(b'"', text)) else { return true };
-    let (blocks, rest) = text[first..].as_chunks::<64>();
-    let mut last = [0; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    let mut inside = 0;
-    blocks.iter().chain([&last]).all(|block| {
-        let quoted = scan::quoted(scan::marks(block, |lanes| lanes.equal(b'"')), &mut inside);
-        quoted & scan::marks(block, |lanes| lanes.equal(b'\n')) == 0
-    })
 }
 
 /// The length of the first record of `text`, with its line feed. `None` if that takes more text,

@@ -12,7 +12,7 @@ use super::number::short_decimal;
 use super::{Field, quoted};
 
 /// Objects are walked to this depth even if nothing in them is wanted, so shapes can cover them.
-const OPEN_DEPTH: usize = 6;
+pub(super) const OPEN_DEPTH: usize = 6;
 
 /// A value that the walk did not look into.
 #[derive(Clone, Debug)]
@@ -74,7 +74,7 @@ impl Walker {
         let mut key = parser.next_object()?;
         while let Some(name) = key {
             let (mut wanted_whole, mut wanted_inside) = (false, false);
-            let print = fingerprint(name);
+            let print = fingerprint(name.as_bytes());
             for index in first..end {
                 let (field, so_far, wanted) = self.candidates[index];
                 if wanted != print {
@@ -121,7 +121,7 @@ impl Walker {
 }
 
 fn wants(field: &Field, depth: usize) -> u32 {
-    field.0.get(depth).map_or(u32::MAX, |name| fingerprint(name))
+    field.0.get(depth).map_or(u32::MAX, |name| fingerprint(name.as_bytes()))
 }
 
 /// The cell for the valid JSON value in `buffer[range]`.

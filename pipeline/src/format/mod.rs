@@ -11,9 +11,12 @@ mod field;
 mod framing;
 mod json;
 mod layout;
+mod members;
 pub(crate) mod number;
 mod scan;
 mod shape;
+mod step;
+mod values;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +26,7 @@ pub use field::Field;
 pub(crate) use framing::{Survey, is_complete_json};
 pub(crate) use layout::Head;
 pub use layout::{InputFormat, Layout, ReadOptions};
-pub(crate) use scan::PADDING;
+pub(crate) use scan::{PADDING, same};
 
 /// The longest record that is read. A longer one is set aside, in bounded memory.
 pub const RECORD_BYTES_MAX: usize = 16 << 20;

@@ -75,6 +75,26 @@ fn append_digits(mut units: i64, buffer: &[u8], mut at: usize) -> Option<(i64, u
     }
 }
 
+/// The JSON number that `bytes` start with and its length, if it ends within them and has neither sign nor
+/// exponent.
+#[inline(always)]
+pub(super) fn json_word(bytes: [u8; 8]) -> Option<(Cell, usize)> {
+    let (word, others) = classify(bytes, 0);
+    let byte_at = |bits: u32| (word >> bits) as u8 ^ b'0';
+    let whole = others.trailing_zeros() & 56;
+    if whole == 0 || (whole > 8) & (word as u8 == 0) {
+        return None;
+    } else if byte_at(whole) != b'.' {
+        let cell = Cell::Exact(0, value(word << (64 - whole)));
+        return (byte_at(whole) | 0x20 != b'e').then_some((cell, whole as usize / 8));
+    }
+    let (end, before) = ((others & (others - 1)).trailing_zeros() & 56, (1 << whole) - 1);
+    (end > whole + 8 && byte_at(end) | 0x20 != b'e').then(|| {
+        let digits = (word & before) << 8 | word & !before << 8;
+        (Cell::Exact(((end - whole) / 8 - 1) as u8, value(digits << (64 - end))), end as usize / 8)
+    })
+}
+
 /// The number that is all of `buffer[range]`, if it is short and the buffer goes on beyond it.
 #[inline(always)]
 pub(crate) fn short_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {

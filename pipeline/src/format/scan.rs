@@ -1,64 +1,93 @@
-//! Looks at sixteen bytes at once, in portable and safe code.
+//! Looks at 32 bytes at once, in portable and safe code.
+//!
+//! Which instructions do that is chosen at run time, by `dispatch!`. Only what is inlined into that, or
+//! into `vectorize`, gets them.
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::u8x32;
 
 /// How far past the end of a chunk's records its buffer may be read.
 pub(crate) const PADDING: usize = 96;
 
-/// Sixteen bytes. Each question gives a bit for each, the first lowest.
-#[derive(Clone, Copy)]
-pub(super) struct Lanes(u8x16);
+pub(super) const LANES: usize = 32;
 
-impl Lanes {
+/// Each question gives a bit for each byte, the first lowest.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes<S: Simd>(u8x32<S>);
+
+impl<S: Simd> Lanes<S> {
     #[inline(always)]
-    pub(super) fn at(buffer: &[u8], at: usize) -> Lanes {
-        Lanes(u8x16::from_array(
-            buffer[at..at + 16].try_into().expect("the range has sixteen bytes"),
-        ))
+    pub(super) fn at(simd: S, buffer: &[u8], at: usize) -> Self {
+        Lanes(u8x32::from_slice(simd, &buffer[at..at + LANES]))
     }
 
     #[inline(always)]
     pub(super) fn equal(self, byte: u8) -> u32 {
-        self.0.simd_eq(u8x16::splat(byte)).to_bitmask()
+        self.0.simd_eq(byte).to_bitmask() as u32
     }
 
     #[inline(always)]
     pub(super) fn either(self, one: u8, other: u8) -> u32 {
-        (self.0.simd_eq(u8x16::splat(one)) | self.0.simd_eq(u8x16::splat(other))).to_bitmask()
+        (self.0.simd_eq(one) | self.0.simd_eq(other)).to_bitmask() as u32
     }
 
     #[inline(always)]
-    pub(super) fn differing(self, other: Lanes) -> u32 {
-        self.0.simd_eq(other.0).to_bitmask() ^ 0xffff
+    pub(super) fn at_most(self, byte: u8) -> u32 {
+        self.0.simd_le(byte).to_bitmask() as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn differing(self, other: Self) -> u32 {
+        !self.0.simd_eq(other.0).to_bitmask() as u32
     }
 
     /// The bytes that end the plain part of a JSON string: quote, backslash and controls.
     #[inline(always)]
     pub(super) fn string_stops(self) -> u32 {
         // Flipping one bit puts the quote right above the controls, and the space above that.
-        let flipped = self.0 ^ u8x16::splat(0x02);
-        let low = flipped.min(u8x16::splat(0x20)).simd_eq(flipped);
-        (low | self.0.simd_eq(u8x16::splat(b'\\'))).to_bitmask()
+        ((self.0 ^ 0x02).simd_le(0x20) | self.0.simd_eq(b'\\')).to_bitmask() as u32
     }
 }
 
-/// The first position from `at` that `stops` marks. One must come before the buffer's padding.
+/// The first of the [`string_stops`](Lanes::string_stops) from `at`. A line feed must come before the
+/// buffer's padding.
 #[inline(always)]
-pub(super) fn find(buffer: &[u8], mut at: usize, stops: impl Fn(Lanes) -> u32) -> usize {
+pub(super) fn string_stop(simd: impl Simd, buffer: &[u8], mut at: usize) -> usize {
     loop {
-        let bytes = &buffer[at..at + 32];
-        let marks = stops(Lanes::at(bytes, 0)) | stops(Lanes::at(bytes, 16)) << 16;
-        if marks != 0 {
-            return at + marks.trailing_zeros() as usize;
+        match Lanes::at(simd, buffer, at).string_stops() {
+            0 => at += LANES,
+            stops => return at + stops.trailing_zeros() as usize,
         }
-        at += 32;
     }
 }
 
 /// Asks `question` of 64 bytes.
 #[inline(always)]
-pub(super) fn marks(bytes: &[u8; 64], question: impl Fn(Lanes) -> u32) -> u64 {
-    (0..4).fold(0, |marks, i| marks | u64::from(question(Lanes::at(bytes, 16 * i))) << (16 * i))
+pub(super) fn marks<S: Simd>(simd: S, bytes: &[u8; 64], question: impl Fn(Lanes<S>) -> u32) -> u64 {
+    u64::from(question(Lanes::at(simd, bytes, 0)))
+        | u64::from(question(Lanes::at(simd, bytes, LANES))) << LANES
+}
+
+/// Writes the place of each of `marks`, counted from `start`, and says how many there are. `N` are
+/// written at a time whether or not there are so many, which spares a mispredicted branch.
+#[inline(always)]
+pub(super) fn places<const N: usize>(mut marks: u64, start: usize, out: &mut [u32]) -> usize {
+    let count = marks.count_ones() as usize;
+    let mut write = |some: &mut [u32]| {
+        for place in some {
+            *place = start as u32 + marks.trailing_zeros();
+            marks &= marks.wrapping_sub(1);
+        }
+    };
+    write(&mut out[..N]);
+    if count > N {
+        out[N..count.next_multiple_of(N)]
+            .as_chunks_mut::<N>()
+            .0
+            .iter_mut()
+            .for_each(|some| write(some));
+    }
+    count
 }
 
 /// Which bytes lie from an opening quote to before its closing one, given their `quotes`.
@@ -69,4 +98,20 @@ pub(super) fn quoted(quotes: u64, inside: &mut u64) -> u64 {
         [1, 2, 4, 8, 16, 32].iter().fold(quotes, |parity, by| parity ^ parity << by) ^ *inside;
     *inside = (quoted as i64 >> 63) as u64;
     quoted
+}
+
+/// Most keys and names are short enough that calling `memcmp` takes longer than comparing them.
+#[inline(always)]
+pub(crate) fn same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => ends::<2>(a, b),
+            4..8 => ends::<4>(a, b),
+            8..16 => ends::<8>(a, b),
+            16..=32 => ends::<16>(a, b),
+            _ => a == b,
+        }
 }

@@ -2,17 +2,18 @@
 //!
 //! Log lines repeat the same bytes between their values. A *shape* is those bytes, learnt from a
 //! line that jiter accepted. A line with the same bytes around valid values is valid, and has its
-//! fields in the same places. Any other line goes to the [`Walker`].
+//! fields in the same places. Any other line goes to [`Members`] or to the [`Walker`].
 
 use std::ops::Range;
 
-use jiter::Jiter;
-use tidemill_core::value::{Cell, Span};
+use fearless_simd::Simd;
+use tidemill_core::value::Cell;
 
+use super::Field;
 use super::decoder::{Names, Sheet};
 use super::json::{self, Walker};
-use super::number::Numeral;
-use super::scan::{self, Lanes};
+use super::members::Members;
+use super::step::{Expects, Slot, Step};
 
 const SHAPES_MAX: usize = 12;
 const SHAPE_BYTES_MAX: usize = 64 << 10;
@@ -22,6 +23,7 @@ const WALKS_PER_LESSON: usize = 32;
 /// The shapes learnt so far, the most useful first.
 #[derive(Debug, Default)]
 pub(super) struct Shapes {
+    members: Option<Members>,
     shapes: Vec<Shape>,
     walks_until_lesson: usize,
     /// Groups of rows to walk without trying any shape, after shapes have failed.
@@ -39,33 +41,14 @@ struct Shape {
     hits: usize,
 }
 
-/// Fixed bytes, then a value; after the last fixed bytes, the end of the line.
-#[derive(Debug)]
-struct Step {
-    /// Padded to a whole number of sixteen bytes.
-    literal: Vec<u8>,
-    len: usize,
-    value: Option<Slot>,
-}
-
-#[derive(Debug)]
-struct Slot {
-    columns: Vec<usize>,
-    object_fits: bool,
-    expects: Expects,
-}
-
-/// The kind of value that a slot is quick for. Any other still fits it.
-#[derive(Clone, Copy, Debug)]
-enum Expects {
-    String,
-    Number,
-    Anything,
-}
-
 impl Shapes {
+    pub(super) fn new(fields: &[Field]) -> Shapes {
+        Shapes { members: Members::of(fields), ..Shapes::default() }
+    }
+
     pub(super) fn decode(
         &mut self,
+        simd: impl Simd,
         sheet: &mut Sheet<'_>,
         rows: Range<usize>,
         walker: &mut Walker,
@@ -76,7 +59,7 @@ impl Shapes {
         self.rest = self.rest.saturating_sub(1);
         for index in 0..if self.rest == 0 { self.shapes.len() } else { 0 } {
             if !self.pending.is_empty() {
-                self.try_shape(index, sheet);
+                self.try_shape(simd, index, sheet);
             }
         }
         if self.rest == 0
@@ -86,12 +69,16 @@ impl Shapes {
             self.rest = 32;
         }
         while let Some(row) = self.pending.pop() {
-            let lesson = self.walks_until_lesson == 0;
+            let lesson = self.walks_until_lesson == 0 && self.rest == 0;
             self.walks_until_lesson = self.walks_until_lesson.saturating_sub(1);
+            let quick = self.members.as_ref().filter(|_| !lesson);
+            if quick.is_some_and(|members| members.decode(simd, sheet, row, &names.found)) {
+                continue;
+            }
             walker.names = (lesson && names.wants_offers()).then(Vec::new);
             match walk(sheet, row, walker, names) {
                 Err(reason) => sheet.dropped.push((row, reason)),
-                Ok(line) if lesson && self.rest == 0 => self.learn(line, sheet, walker),
+                Ok(line) if lesson => self.learn(simd, line, sheet, walker),
                 Ok(_) => {}
             }
             if lesson {
@@ -103,16 +90,22 @@ impl Shapes {
         self.shapes.iter_mut().for_each(|shape| shape.hits -= shape.hits.div_ceil(16));
     }
 
-    fn learn(&mut self, line: Range<usize>, sheet: &mut Sheet<'_>, walker: &Walker) {
+    fn learn(
+        &mut self,
+        simd: impl Simd,
+        line: Range<usize>,
+        sheet: &mut Sheet<'_>,
+        walker: &Walker,
+    ) {
         if let Some(shape) = Shape::of(&sheet.buffer[line], walker) {
             self.shapes.truncate(SHAPES_MAX - 1);
             self.shapes.push(shape);
-            self.try_shape(self.shapes.len() - 1, sheet);
+            self.try_shape(simd, self.shapes.len() - 1, sheet);
         }
     }
 
     /// Decodes the pending rows that fit a shape.
-    fn try_shape(&mut self, index: usize, sheet: &mut Sheet<'_>) {
+    fn try_shape(&mut self, simd: impl Simd, index: usize, sheet: &mut Sheet<'_>) {
         let shape = &mut self.shapes[index];
         self.fitting.clear();
         self.fitting
@@ -121,7 +114,7 @@ impl Shapes {
             if self.fitting.is_empty() {
                 return;
             }
-            step.run(&mut self.fitting, sheet);
+            step.run(simd, &mut self.fitting, sheet);
         }
         for &column in &shape.absent {
             let cells = sheet.columns[column].cells_mut();
@@ -169,11 +162,6 @@ impl Shape {
             let picks = walker.picks.iter().enumerate();
             picks.filter(|(_, pick)| pick.as_ref().map(|p| &p.1) == range).map(|p| p.0).collect()
         };
-        let step = |between: &[u8], value| {
-            let mut literal = between.to_vec();
-            literal.resize(between.len().next_multiple_of(16), 0);
-            Step { literal, len: between.len(), value }
-        };
         if line.len() > SHAPE_BYTES_MAX {
             return None;
         }
@@ -189,115 +177,11 @@ impl Shape {
             };
             let slot = Slot { columns, object_fits: leaf.closed, expects };
             placed += slot.columns.len();
-            steps.push(step(&line[at..leaf.range.start], Some(slot)));
+            steps.push(Step::new(&line[at..leaf.range.start], Some(slot)));
             at = leaf.range.end;
         }
-        steps.push(step(&[&line[at..], b"\n"].concat(), None));
+        steps.push(Step::new(&[&line[at..], b"\n"].concat(), None));
         // An object that is wanted both whole and in part is no leaf.
         (placed == walker.picks.len()).then_some(Shape { steps, absent, hits: 0 })
     }
-}
-
-impl Step {
-    /// Moves each row past this step, and drops those that do not fit it.
-    fn run(&self, rows: &mut Vec<(u32, u32)>, sheet: &mut Sheet<'_>) {
-        let (buffer, mut stuck) = (sheet.buffer, Vec::new());
-        let Some(slot) = &self.value else {
-            return self.advance(rows, &mut stuck, buffer, |_, at| Some(at));
-        };
-        // Each loop takes one kind of value and calls nothing, which is what makes it fast.
-        let cells = slot.columns.first().map(|&column| sheet.columns[column].cells_mut());
-        match (slot.expects, cells) {
-            (Expects::String, None) => {
-                self.advance(rows, &mut stuck, buffer, |_, at| plain_string(buffer, at))
-            }
-            (Expects::Number, None) => self.advance(rows, &mut stuck, buffer, |_, at| {
-                Some(plain_number(buffer, at)?.digits.end)
-            }),
-            (Expects::String, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
-                let end = plain_string(buffer, at)?;
-                cells[row] = Cell::Text(Span::shared(at + 1..end - 1));
-                Some(end)
-            }),
-            (Expects::Number, Some(cells)) => self.advance(rows, &mut stuck, buffer, |row, at| {
-                let number = plain_number(buffer, at)?;
-                cells[row] = number.cell()?;
-                Some(number.digits.end)
-            }),
-            (Expects::Anything, _) => self.advance(rows, &mut stuck, buffer, |_, _| None),
-        }
-        for (row, at) in stuck {
-            let Some(end) = any_value(buffer, at..sheet.records[row].end, slot.object_fits) else {
-                continue;
-            };
-            for &column in &slot.columns {
-                let column = &mut sheet.columns[column];
-                column.cells_mut()[row] = json::cell(buffer, at..end, column);
-            }
-            rows.push((row as u32, end as u32));
-        }
-    }
-
-    /// Keeps the rows that have the literal and then a `value`. Those that have only the literal
-    /// are `stuck` after it.
-    #[inline(never)]
-    fn advance(
-        &self,
-        rows: &mut Vec<(u32, u32)>,
-        stuck: &mut Vec<(usize, usize)>,
-        buffer: &[u8],
-        mut value: impl FnMut(usize, usize) -> Option<usize>,
-    ) {
-        let (head, len) = (Lanes::at(&self.literal, 0), self.len as u32 as usize);
-        let head_mask = (1u32 << len.min(16)) - 1;
-        let (all, mut kept) = (rows.as_mut_slice(), 0);
-        for index in 0..all.len() {
-            let (row, at) = (all[index].0, all[index].1 as usize);
-            if Lanes::at(buffer, at).differing(head) & head_mask == 0
-                && (len <= 16 || self.tail_fits(buffer, at))
-            {
-                match value(row as usize, at + len) {
-                    Some(end) => (all[kept], kept) = ((row, end as u32), kept + 1),
-                    None => stuck.push((row as usize, at + len)),
-                }
-            }
-        }
-        rows.truncate(kept);
-    }
-
-    #[inline(never)]
-    fn tail_fits(&self, buffer: &[u8], at: usize) -> bool {
-        (16..self.len).step_by(16).all(|i| {
-            let differing = Lanes::at(buffer, at + i).differing(Lanes::at(&self.literal, i));
-            differing & ((1 << (self.len - i).min(16)) - 1) == 0
-        })
-    }
-}
-
-/// The end of a string without escapes, if one starts at `at`.
-#[inline(always)]
-fn plain_string(buffer: &[u8], at: usize) -> Option<usize> {
-    (buffer[at] == b'"').then_some(())?;
-    let stop = scan::find(buffer, at + 1, Lanes::string_stops);
-    (buffer[stop] == b'"').then_some(stop + 1)
-}
-
-/// The number at `at`, if it is short and has no exponent.
-#[inline(always)]
-fn plain_number(buffer: &[u8], at: usize) -> Option<Numeral> {
-    Numeral::at(buffer, at).filter(|Numeral { whole, fraction, digits, .. }| {
-        let whole_is_valid =
-            (*whole == 1) | ((2..32).contains(whole) & (buffer[digits.start] != b'0'));
-        whole_is_valid && *fraction != Some(0) && buffer[digits.end] | 0x20 != b'e'
-    })
-}
-
-/// The end of the value at the start of `rest`, which is the rest of a line.
-fn any_value(buffer: &[u8], rest: Range<usize>, object_fits: bool) -> Option<usize> {
-    let text = buffer.get(rest.clone())?;
-    if text.first().is_none_or(|&first| first <= b' ' || (first == b'{' && !object_fits)) {
-        return None;
-    }
-    let mut parser = Jiter::new(text);
-    parser.next_skip().ok().map(|()| rest.start + parser.current_index())
 }

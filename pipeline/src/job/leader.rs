@@ -50,6 +50,10 @@ pub(super) struct Run {
     tally: Tally,
     ticks: u64,
     reading: bool,
+    /// Whether no window can close before input that ends has all been read.
+    is_in_backlog: bool,
+    /// As [`Order::may_hold`], for this tick.
+    may_hold: bool,
     /// Whether it was this run that found the end of the input.
     ended: bool,
     /// The end of the oldest open window.
@@ -65,9 +69,11 @@ pub(super) struct Run {
 impl<S: Source> Leader<S> {
     pub(super) fn next(&mut self) -> Result<Step, JobError> {
         let Standing { watermark, closed, bytes_max, .. } = self.standing;
-        let tick =
-            Step::Tick(Order { watermark, keep_rejects: self.keep_rejects, is_trial: false });
+        let order =
+            Order { watermark, keep_rejects: self.keep_rejects, is_trial: false, may_hold: false };
+        let tick = Step::Tick(order);
         self.run.reading = false;
+        let are_groups_held = std::mem::take(&mut self.run.may_hold);
         if self.run.refusal.is_some() {
             return Ok(Step::End(End::Interrupted));
         } else if closed == EventTime::MAX {
@@ -82,8 +88,9 @@ impl<S: Source> Leader<S> {
             return Ok(tick);
         }
         self.run.reading = self.source.admit(bytes_max.max(TICK_BYTES_MIN))?;
-        if self.run.reading || self.run.ticks == 0 {
-            return Ok(tick);
+        if self.run.reading || self.run.ticks == 0 || are_groups_held {
+            self.run.may_hold = self.run.reading && self.run.is_in_backlog && self.state.is_none();
+            return Ok(Step::Tick(Order { may_hold: self.run.may_hold, ..order }));
         }
         let progress = self.progress();
         let closes = self.run.next_end.is_some_and(|end| end <= self.watermark(&progress));
@@ -150,7 +157,9 @@ impl<S: Source> Leader<S> {
         let watermark = self.watermark(&progress);
         self.run.ended |= watermark == EventTime::MAX && self.standing.watermark < watermark;
         let limits = offers.iter().filter(|offer| offer.more).filter_map(|offer| offer.ends.last());
-        let through = limits.fold(watermark, |through, &limit| through.min(limit));
+        let most = if self.run.may_hold { self.standing.closed } else { watermark };
+        let through = limits.fold(most, |through, &limit| through.min(limit));
+        self.run.is_in_backlog = !progress.live && watermark == EventTime::MIN;
         (self.standing.watermark, self.standing.closed) = (watermark, through);
         let next_end = |offer: &Offer| {
             let later = offer.ends.iter().copied().find(|&end| end > through);

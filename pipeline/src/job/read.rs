@@ -16,6 +16,9 @@ use crate::source::{Feed, Place};
 use crate::time::EventTime;
 use crate::window::{Groups, Partial, split_by_owner};
 
+/// More would slow each row down, by leaving the cache, for more than their export costs.
+const HELD_GROUPS_MAX: usize = 1 << 14;
+
 /// Starts a tick on a worker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Order {
@@ -25,6 +28,8 @@ pub struct Order {
     pub keep_rejects: bool,
     /// As [`Shares::is_trial`](crate::source::Shares::is_trial).
     pub is_trial: bool,
+    /// Whether workers may keep their groups for a later tick, as nothing is stored or closed in this.
+    pub may_hold: bool,
 }
 
 /// What one worker read in one tick.
@@ -87,7 +92,14 @@ impl<'scope> ReadSource<'scope> for StreamVec<'scope, Tick, Order> {
                         chunks.push((place, notes));
                     }
                     if done || groups.is_full() {
-                        let owned = split_by_owner(&mut groups, workers)?.into_iter().enumerate();
+                        let owned = match order.may_hold
+                            && groups.len() < HELD_GROUPS_MAX
+                            && !groups.is_full()
+                        {
+                            true => vec![Vec::new(); workers],
+                            false => split_by_owner(&mut groups, workers)?,
+                        };
+                        let owned = owned.into_iter().enumerate();
                         let needed =
                             owned.filter(|(owner, entries)| *owner == index || !entries.is_empty());
                         let needed = needed.map(|(owner, entries)| Partial { owner, entries });

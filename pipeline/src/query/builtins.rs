@@ -97,12 +97,22 @@ impl<'a> Row<'a> {
     }
 }
 
+/// Each item, with the one after it if it is the `mark` that escapes that.
+pub(super) fn escapes<T: Copy + PartialEq>(
+    mut items: impl Iterator<Item = T>,
+    mark: T,
+) -> impl Iterator<Item = (T, Option<T>)> {
+    std::iter::from_fn(move || {
+        items.next().map(|it| (it, (it == mark).then(|| items.next()).flatten()))
+    })
+}
+
 /// Rewrites the directives that mean one thing to DuckDB and another to jiff.
 fn time_format(format: &str, is_for_writing: bool) -> String {
-    let (mut marks, mut out) = (format.chars(), String::with_capacity(format.len()));
-    while let Some(mark) = marks.next() {
+    let mut out = String::with_capacity(format.len());
+    for (mark, directive) in escapes(format.chars(), '%') {
         out.push(mark);
-        match (mark == '%').then(|| marks.next()).flatten() {
+        match directive {
             Some('g') => out += "3f",
             Some('f') => out += "6f",
             Some('n') => out += "9f",
@@ -195,9 +205,9 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     function(&["regexp_replace"], &[Text, Text, Text, Text], 1, Text, |row| {
         let expand = |groups: &regex::bytes::Captures<'_>| {
-            let (mut bytes, mut out) = (row.bytes(2).iter().copied(), Vec::new());
-            while let Some(byte) = bytes.next() {
-                match (byte == b'\\').then(|| bytes.next()).flatten() {
+            let mut out = Vec::new();
+            for (byte, escaped) in escapes(row.bytes(2).iter().copied(), b'\\') {
+                match escaped {
                     Some(digit @ b'0'..=b'9') => out.extend(
                         groups.get(usize::from(digit - b'0')).iter().flat_map(|it| it.as_bytes()),
                     ),

@@ -321,9 +321,8 @@ impl Binder {
 
 /// In DuckDB's patterns, `\d`, `\s`, `\w` and `\b` know only ASCII.
 fn with_ascii_classes(pattern: &str) -> String {
-    let (mut marks, mut out) = (pattern.chars(), String::new());
-    while let Some(mark) = marks.next() {
-        let escaped = (mark == '\\').then(|| marks.next()).flatten();
+    let mut out = String::new();
+    for (mark, escaped) in builtins::escapes(pattern.chars(), '\\') {
         let not = if escaped.is_some_and(char::is_uppercase) { "^" } else { "" };
         match escaped {
             Some('d' | 'D') => out += &format!("[{not}0-9]"),

@@ -8,11 +8,14 @@ use std::sync::Arc;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 use tidemill_core::{Batch, Number, Value};
 
-use super::expr::{Arithmetic, Comparison, Expr, Function, Op};
+use super::expr::{Arithmetic, Expr, Op};
+use super::kernels::{
+    coalesce, compare, connect, constant, has_text, is_among, map, map_after, numerals, pair,
+    textual, zip,
+};
 use super::render::Plain;
 use super::{Functions, builtins, scalar};
 use crate::JobError;
-use crate::format::number::short_decimal;
 use crate::format::{Chunk, Field, quoted};
 use crate::time::{self, Panes, TimeError, TimeReader, TimeZone, Tumble, epoch};
 
@@ -54,15 +57,17 @@ impl<'a> Evaluator<'a> {
         let (op, args) = match expr {
             Expr::Input(index, _) => return columns[*index].clone(),
             Expr::Time => return columns[columns.len() - 1].clone(),
-            Expr::Literal(value) => {
-                return Column::repeat(value.as_scalar().unwrap_or(Scalar::Null), rows).into();
-            }
+            Expr::Literal(value) => return constant(value, rows),
             Expr::Call(op, args) => (op, args),
         };
         if let Some((_, column)) = self.known.iter().find(|(known, _)| *known == expr) {
             return column.clone();
         }
-        let inputs: Vec<Arc<Column>> = args.iter().map(|arg| self.eval(arg)).collect();
+        let operand = |(at, arg): (usize, &'a Expr)| match (op, at, arg) {
+            (Op::Compare { .. }, 1, Expr::Literal(value)) => constant(value, 1),
+            _ => self.eval(arg),
+        };
+        let inputs: Vec<Arc<Column>> = args.iter().enumerate().map(operand).collect();
         let column = self.call(op, &args[0], &inputs);
         self.known.extend((self.known.len() < KNOWN_MAX).then(|| (expr, column.clone())));
         column
@@ -344,147 +349,5 @@ impl<'a> Evaluator<'a> {
                 unreachable!("the compiler turns aggregates into columns")
             }
         })
-    }
-}
-
-/// Applies `f` to each cell that is neither null nor a fault.
-fn map(input: &Column, mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell) -> Column {
-    Column::build(input.len(), |row, out| single(input.get(row), out, &mut f))
-}
-
-/// As [`map`], for the cells that `quick` leaves. Each use is a function, with its own registers.
-#[inline(never)]
-fn map_after(
-    input: &Column,
-    quick: impl FnMut(usize, Cell) -> Option<Cell>,
-    mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell,
-) -> Column {
-    Column::derive(input, quick, |row, out| single(input.get(row), out, &mut f))
-}
-
-#[inline(always)]
-fn single(
-    value: Scalar<'_>,
-    out: &mut Column,
-    f: impl FnOnce(Scalar<'_>, &mut Column) -> Cell,
-) -> Cell {
-    if matches!(value, Scalar::Null | Scalar::Fault(..)) { out.store(value) } else { f(value, out) }
-}
-
-/// Applies `f` to each pair of cells of which neither is null or a fault.
-#[inline(always)]
-fn zip(
-    left: &Column,
-    right: &Column,
-    mut f: impl FnMut(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
-) -> Column {
-    Column::build(
-        left.len(),
-        #[inline(always)]
-        |row, out| pair(left.get(row), right.get(row), out, &mut f),
-    )
-}
-
-#[inline(always)]
-fn pair(
-    a: Scalar<'_>,
-    b: Scalar<'_>,
-    out: &mut Column,
-    f: impl FnOnce(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
-) -> Cell {
-    match (a, b) {
-        (fault @ Scalar::Fault(..), _) | (_, fault @ Scalar::Fault(..)) => out.store(fault),
-        (Scalar::Null, _) | (_, Scalar::Null) => Cell::Null,
-        _ => f(a, b, out),
-    }
-}
-
-fn has_text(column: &Column) -> bool {
-    column.cells().iter().any(|cell| matches!(cell, Cell::Text(_)))
-}
-
-fn numerals(input: &Arc<Column>) -> Arc<Column> {
-    if !has_text(input) {
-        return input.clone();
-    }
-    let texts = input.buffers();
-    let quick = move |_, cell| match cell {
-        Cell::Text(span) => short_decimal(texts.around(span), span.range()),
-        _ => None,
-    };
-    Arc::new(map_after(input, quick, |value, out| match value {
-        Scalar::Text(text) => out.store(scalar::numeral(text)),
-        _ => out.store(value),
-    }))
-}
-
-#[inline(never)]
-fn compare(
-    comparison: Comparison,
-    times: Option<&TimeReader>,
-    left: &Column,
-    right: &Column,
-) -> Column {
-    let general = |a: Scalar<'_>, b: Scalar<'_>, _: &mut Column| {
-        scalar::compare(a, b, times).map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
-    };
-    let (others, texts) = (right.cells(), [left.buffers(), right.buffers()]);
-    let quick = move |row: usize, cell| match (cell, others[row]) {
-        (Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => {
-            Some(Cell::Bool(comparison.holds(a.cmp(&b))))
-        }
-        (Cell::Exact(s, a), Cell::Exact(t, b)) => {
-            let order = Number::exact(a.into(), s).compare(Number::exact(b.into(), t));
-            Some(Cell::Bool(comparison.holds(order)))
-        }
-        (Cell::Text(a), Cell::Text(b)) if times.is_none() => Some(Cell::Bool(
-            (texts[0].bytes(a) == texts[1].bytes(b)) == (comparison == Comparison::Equal),
-        )),
-        _ => None,
-    };
-    Column::derive(left, quick, |row, out| pair(left.get(row), right.get(row), out, general))
-}
-
-fn is_among(value: Scalar<'_>, sorted: &[Value]) -> bool {
-    let order = |item: &Value| item.as_scalar().and_then(|item| scalar::compare(item, value, None));
-    let alike = |item: Option<&Value>| {
-        item.and_then(Value::as_scalar)
-            .is_some_and(|item| std::mem::discriminant(&item) == std::mem::discriminant(&value))
-    };
-    if alike(sorted.first()) && alike(sorted.last()) {
-        return sorted
-            .binary_search_by(|item| order(item).unwrap_or(std::cmp::Ordering::Less))
-            .is_ok();
-    }
-    sorted.iter().any(|item| order(item).is_some_and(|order| order.is_eq()))
-}
-
-/// `AND` and `OR`: one term with the `decisive` value settles it, whatever the others are.
-fn connect(terms: &[Arc<Column>], decisive: bool) -> Column {
-    Column::build(terms[0].len(), |row, out| {
-        let mut undecided = None;
-        for term in terms {
-            match term.cells()[row] {
-                Cell::Bool(flag) if flag == decisive => return Cell::Bool(decisive),
-                Cell::Bool(_) => {}
-                _ => undecided = undecided.max(Some(term.get(row))),
-            }
-        }
-        undecided.map_or(Cell::Bool(!decisive), |unknown| out.store(unknown))
-    })
-}
-
-fn coalesce(options: &[Arc<Column>]) -> Column {
-    let first = |row| {
-        options.iter().map(|option| option.get(row)).find(|value| !matches!(value, Scalar::Null))
-    };
-    Column::build(options[0].len(), |row, out| out.store(first(row).unwrap_or(Scalar::Null)))
-}
-
-fn textual(function: Function, text: &str, out: &mut Column) -> Cell {
-    match function {
-        Function::Lower => out.store(Scalar::Text(text.to_lowercase().as_bytes())),
-        Function::Upper => out.store(Scalar::Text(text.to_uppercase().as_bytes())),
-        _ => out.store(Scalar::Number(Number::from(text.chars().count() as u64))),
     }
 }

@@ -290,6 +290,14 @@ impl Expr {
         })
     }
 
+    /// Whether it reads the column at `index`.
+    pub(super) fn reads(&self, index: usize) -> bool {
+        match self {
+            Expr::Call(_, args) => args.iter().any(|arg| arg.reads(index)),
+            _ => matches!(self, Expr::Input(at, _) if *at == index),
+        }
+    }
+
     pub(super) fn has_aggregate(&self) -> bool {
         self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_) | Op::Export(..), _)))
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tidemill_core::Number;
-use tidemill_core::value::{Column, Scalar};
+use tidemill_core::value::{Cell, Column, Scalar};
 
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
@@ -17,6 +17,16 @@ const FLOAT: u8 = 0xfb;
 const TIME: u8 = 0xfc;
 const JSON: u8 = 0xfd;
 const END: u8 = 0xff;
+
+/// The key of each of so many `rows`, as the bytes of a text.
+pub(super) fn column(columns: &[Arc<Column>], rows: usize) -> Arc<Column> {
+    let mut bytes = Vec::new();
+    match columns {
+        [only] if only.cells().iter().all(|cell| matches!(cell, Cell::Text(_))) => only.clone(),
+        _ => Column::build(rows, |row, out| out.store(Scalar::Text(of(columns, row, &mut bytes))))
+            .into(),
+    }
+}
 
 /// The key of `row`, built in `out`.
 #[inline(never)]

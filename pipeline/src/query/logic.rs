@@ -221,8 +221,10 @@ impl Aggregation for QueryLogic {
                 |slot| ranks.of(slot),
             );
         }
-        for slot in order {
-            lines.push(slot, |out| renderer.line(&outputs, slot as usize, out));
+        // Loads that do not wait for each other miss the cache together.
+        let outputs = Vec::from_iter(outputs.iter().map(|column| Arc::new(column.take(&order))));
+        for (row, slot) in order.into_iter().enumerate() {
+            lines.push(slot, |out| renderer.line(&outputs, row, out));
             ranks.iter().for_each(|ranks| lines.rank(ranks.of(slot)));
         }
         Ok(())

@@ -144,15 +144,16 @@ fn read(
     let mut feed = source.feed();
     source.start(None, &Control::default())?;
     while source.admit(4 << 20)? {
+        let progress = source.progress();
+        if progress.bytes_total.unwrap_or(progress.bytes_read) > TABLE_BYTES_MAX {
+            return Err(JobError::Failed(format!("{path} is over the limit of 1 GiB for a table")));
+        }
         while let Some((_, chunk)) = feed.next()? {
             if !take(&chunk)? {
                 return Ok(());
             }
         }
         source.settle(&[])?;
-        if source.progress().bytes_read > TABLE_BYTES_MAX {
-            return Err(JobError::Failed(format!("{path} is over the limit of 1 GiB for a table")));
-        }
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod expr;
 mod functions;
 mod grouping;
 mod interval;
+mod kernels;
 mod key;
 mod logic;
 mod lookup;

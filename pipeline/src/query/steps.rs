@@ -172,7 +172,21 @@ impl Desk {
             self.set_row_aside(chunk, &rows, row, fault, reason);
         }
         self.notes.tally.filtered += (rows.rows() - len - (self.set_aside.len() - before)) as u64;
-        Ok(if len == rows.rows() { rows } else { rows.take(&kept[..len]) })
+        if len == rows.rows() {
+            return Ok(rows);
+        }
+        // Any column will do in the place of one that nothing reads any more.
+        let (take, fields) =
+            (|column: &Column| Arc::new(column.take(&kept[..len])), program.fields.len());
+        let records = take(&rows.columns()[fields]);
+        let is_read = |field| computed(&program).any(|expr| expr.reads(field));
+        let columns = rows.columns().iter().enumerate();
+        batch(
+            len,
+            columns.map(
+                |(at, it)| if at > fields || is_read(at) { take(it) } else { records.clone() },
+            ),
+        )
     }
 
     /// Gives the computed columns and then, if there are windows, the id of each row's pane.
@@ -247,21 +261,18 @@ impl Desk {
             .last()
             .filter(|_| self.program.window.is_some())
             .map(|ends| ends.cells());
-        let (groups, mut bytes) = (&mut self.groups, Vec::new());
-        let only = if let [only] = keys { Some((only.cells(), only.buffers())) } else { None };
-        let mut slots = vec![0; rows.rows()];
-        for (row, slot) in slots.iter_mut().enumerate() {
-            let end = if let Some(Cell::Timestamp(end)) = ends.map(|ends| ends[row]) {
-                end
-            } else {
-                ALL_TIME
-            };
-            let key = match only.map(|(cells, texts)| (cells[row], texts)) {
-                Some((Cell::Text(span), texts)) => texts.bytes(span),
-                _ => key::of(keys, row, &mut bytes),
-            };
-            *slot = groups.slot(end, key) as u32;
-        }
+        let end = |row: usize| {
+            if let Some(Cell::Timestamp(end)) = ends.map(|ends| ends[row]) { end } else { ALL_TIME }
+        };
+        let (all, mut slots) = (key::column(keys, rows.rows()), vec![0; rows.rows()]);
+        let (cells, texts) = (all.cells(), all.buffers());
+        let key =
+            |row: usize| if let Cell::Text(span) = cells[row] { texts.bytes(span) } else { &[] };
+        self.groups.slots(
+            &mut slots,
+            #[inline(always)]
+            |row| (end(row), key(row)),
+        );
         for (saws, call) in self.groups.saws().columns().iter_mut().zip(&grouping.aggregates) {
             saws.fold(&slots, arguments.split_off(..call.args.len()).unwrap_or_default())?;
         }

@@ -109,8 +109,16 @@ impl TimeReader {
         let (enabled, utc) = (self.format.is_none(), self.zone == TimeZone::UTC);
         // Neighbouring rows share their date.
         let (mut known, mut known_in_log) = ((*b"1970-01-01", 0), (*b"01/Jan/1970", 0));
+        let mut known_minute = (*b"1970-01-01T00:00", 0);
         #[inline(always)]
         move |text| {
+            if let Some((minute, rest)) = text.split_first_chunk()
+                && *minute == known_minute.0
+                && let Some(micros) =
+                    rest.try_into().ok().and_then(within_minute).filter(|_| enabled)
+            {
+                return Some(known_minute.1 + micros);
+            }
             let (date, rest) = text.split_first_chunk::<10>().filter(|_| enabled)?;
             let Some(([b'T' | b' ', clock @ ..], rest)) = rest.split_first_chunk::<9>() else {
                 return text
@@ -123,7 +131,10 @@ impl TimeReader {
             let (fraction, zone) = fraction(rest)?;
             let time = known.1 + seconds_of_day(*clock)? * SECOND + fraction;
             match *zone {
-                [b'Z'] => Some(time),
+                [b'Z'] => {
+                    known_minute = (*text.first_chunk()?, time - time.rem_euclid(60 * SECOND));
+                    Some(time)
+                }
                 [] if utc => Some(time),
                 [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
                     let offset = seconds_of_day([h1, h2, b':', m1, m2, b':', b'0', b'0'])? * SECOND;
@@ -194,6 +205,22 @@ fn epoch_text(text: &[u8]) -> Option<EventTime> {
         .ok()
 }
 
+/// Reads `:59.999Z`, which is how JavaScript and most loggers end a time.
+#[inline(always)]
+fn within_minute(text: [u8; 8]) -> Option<i64> {
+    let [_, tens, ones, _, tenths, hundredths, millis, _] =
+        digits(text, *b":00.000Z", [0, 5, 9, 0, 9, 9, 9, 0])?.to_le_bytes().map(i64::from);
+    Some((tens * 10_000 + ones * 1000 + tenths * 100 + hundredths * 10 + millis) * 1000)
+}
+
+/// How far each byte of `text` is past that of `zeros`, if none is further than its `most`.
+#[inline(always)]
+fn digits(text: [u8; 8], zeros: [u8; 8], most: [u8; 8]) -> Option<u64> {
+    let digits = u64::from_le_bytes(text) ^ u64::from_le_bytes(zeros);
+    let headroom = u64::from_le_bytes(most.map(|most| 0x7f - most));
+    ((digits.wrapping_add(headroom) | digits) & 0x8080_8080_8080_8080 == 0).then_some(digits)
+}
+
 /// Reads `31/Jan/2026:23:59:00 +0100`. `known` is the last date and its midnight.
 #[inline(never)]
 fn log_form(text: &[u8; 26], known: &mut ([u8; 11], EventTime)) -> Option<EventTime> {
@@ -262,11 +289,9 @@ fn midnight(date: &[u8; 10]) -> Option<EventTime> {
 /// Reads `HH:MM:SS`, all eight bytes at once.
 #[inline(always)]
 fn seconds_of_day(clock: [u8; 8]) -> Option<i64> {
-    let digits = u64::from_le_bytes(clock) ^ u64::from_le_bytes(*b"00:00:00");
-    let headroom = u64::from_le_bytes([2, 9, 0, 5, 9, 0, 5, 9].map(|most| 0x7f - most));
+    let digits = digits(clock, *b"00:00:00", [2, 9, 0, 5, 9, 0, 5, 9])?;
     let pairs = (digits.wrapping_mul(10).wrapping_add(digits >> 8)).to_le_bytes().map(i64::from);
-    let valid = (digits.wrapping_add(headroom) | digits) & 0x8080_8080_8080_8080 == 0;
-    (valid && pairs[0] < 24).then(|| pairs[0] * 3600 + pairs[3] * 60 + pairs[6])
+    (pairs[0] < 24).then(|| pairs[0] * 3600 + pairs[3] * 60 + pairs[6])
 }
 
 /// Rewrites relatives of RFC 3339 as it: slashes, single digits, a space before the zone.

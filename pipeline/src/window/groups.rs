@@ -1,7 +1,6 @@
 //! A table from window and key to a slot in a column of saws.
 
-use std::hash::{BuildHasher, Hasher};
-use std::ops::Range;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::RandomState;
 use serde::Serialize;
@@ -10,6 +9,7 @@ use tidemill_core::saw::{Merge, Slots};
 
 use super::wire;
 use crate::JobError;
+use crate::format::same;
 use crate::time::EventTime;
 
 /// Saws by slot. A vector of any mergeable saw is one.
@@ -58,7 +58,8 @@ impl<A: SawColumn, B: SawColumn> SawColumn for (A, B) {
 /// The groups that a worker has in hand. A window is known by its end, and a key is any bytes.
 pub struct Groups<S> {
     slots: Slots,
-    entries: Vec<(EventTime, Range<usize>)>,
+    /// With where each key starts in `keys`.
+    entries: Vec<(Print, usize)>,
     keys: Vec<u8>,
     hasher: RandomState,
     saws: S,
@@ -86,18 +87,40 @@ impl<S: SawColumn> Groups<S> {
     /// The slot of `key` in the window that ends at `end`, which is made if it is new.
     #[inline(always)]
     pub fn slot(&mut self, end: EventTime, key: &[u8]) -> usize {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(key);
-        hasher.write_i64(end);
-        let hash = hasher.finish();
-        let is_key =
-            |slot| matches!(self.group(slot), (known, bytes) if known == end && same(bytes, key));
-        let found = self.slots.find(hash, is_key);
-        found.unwrap_or_else(|| self.add(hash, end, key))
+        let print = Print::of(end, key, &self.hasher);
+        self.find_or_add(self.hasher.hash_one(print), print, key)
     }
 
-    fn add(&mut self, hash: u64, end: EventTime, key: &[u8]) -> usize {
-        self.entries.push((end, self.keys.len()..self.keys.len() + key.len()));
+    /// Fills `slots` with the [slot](Self::slot) of each `row`. Hashing some rows first lets the processor
+    /// look them up together.
+    #[inline(always)]
+    pub fn slots<'a>(&mut self, slots: &mut [u32], row: impl Fn(usize) -> (EventTime, &'a [u8])) {
+        let mut hashed = [(0, Print::default(), &[][..]); 32];
+        for (number, slots) in slots.chunks_mut(hashed.len()).enumerate() {
+            for (index, hashed) in (number * hashed.len()..).zip(&mut hashed[..slots.len()]) {
+                let (end, key) = row(index);
+                let print = Print::of(end, key, &self.hasher);
+                *hashed = (self.hasher.hash_one(print), print, key);
+            }
+            for (slot, &(hash, print, key)) in slots.iter_mut().zip(&hashed) {
+                *slot = self.find_or_add(hash, print, key) as u32;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn find_or_add(&mut self, hash: u64, print: Print, key: &[u8]) -> usize {
+        let is_key = |slot: usize| {
+            let (known, _) = &self.entries[slot];
+            *known == print && (key.len() <= PRINT_BYTES || same(self.group(slot).1, key))
+        };
+        let found = self.slots.find(hash, is_key);
+        found.unwrap_or_else(|| self.add(hash, print, key))
+    }
+
+    #[inline(never)]
+    fn add(&mut self, hash: u64, print: Print, key: &[u8]) -> usize {
+        self.entries.push((print, self.keys.len()));
         self.keys.extend_from_slice(key);
         self.slots.add(hash)
     }
@@ -105,8 +128,12 @@ impl<S: SawColumn> Groups<S> {
     /// The window's end and the key at `slot`.
     #[inline(always)]
     pub fn group(&self, slot: usize) -> (EventTime, &[u8]) {
-        let (end, key) = &self.entries[slot];
-        (*end, &self.keys[key.clone()])
+        let (Print { end, words }, start) = self.entries[slot];
+        let len = match words[1] >> 56 {
+            LONG => words[1] << 8 >> 8,
+            len => len,
+        };
+        (end, &self.keys[start..][..len as usize])
     }
 
     /// The saws, with one for every slot.
@@ -148,17 +175,80 @@ impl<S: SawColumn> Groups<S> {
     }
 }
 
-/// Most keys are short enough that calling `memcmp` takes longer than comparing them.
-#[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
-    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+/// A key up to this long is all in its print.
+const PRINT_BYTES: usize = 15;
+const LONG: u64 = 0xff;
+
+/// A window and a key in three words, which hash and compare without a loop. The top byte is a short
+/// key's length. A long key has its hash, and its length under `LONG`.
+#[derive(Clone, Copy, Default, Eq)]
+struct Print {
+    end: EventTime,
+    words: [u64; 2],
+}
+
+impl Print {
+    #[inline(always)]
+    fn of(end: EventTime, key: &[u8], hasher: &RandomState) -> Print {
+        let (len, half) =
+            (key.len() as u64, |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes)));
+        let words = if key.len() > PRINT_BYTES {
+            let mut hasher = hasher.build_hasher();
+            hasher.write(key);
+            [hasher.finish(), LONG << 56 | len]
+        } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
+            [u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 | len << 56]
+        } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
+            [half(first), half(last) | len << 56]
+        } else {
+            [key.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), len << 56]
+        };
+        Print { end, words }
     }
-    a.len() == b.len()
-        && match a.len() {
-            4..8 => ends::<4>(a, b),
-            8..16 => ends::<8>(a, b),
-            16..=32 => ends::<16>(a, b),
-            _ => a == b,
+}
+
+impl PartialEq for Print {
+    #[inline(always)]
+    fn eq(&self, other: &Print) -> bool {
+        (self.end ^ other.end) as u64
+            | (self.words[0] ^ other.words[0])
+            | (self.words[1] ^ other.words[1])
+            == 0
+    }
+}
+
+impl Hash for Print {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.words[0]);
+        hasher.write_u64(
+            self.words[1].wrapping_add((self.end as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidemill_core::saw::Count;
+
+    use super::*;
+
+    #[test]
+    fn keys_that_differ_in_any_byte_or_in_length_have_slots_of_their_own() {
+        let (mut groups, mut keys) = (Groups::new(Vec::<Count>::new()), Vec::new());
+        for len in 0..40 {
+            keys.push(vec![0; len]);
+            keys.extend((0..len).map(|at| Vec::from_iter((0..len).map(|it| u8::from(it == at)))));
         }
+        let all = || {
+            [1, 2]
+                .into_iter()
+                .flat_map(|end| keys.iter().map(move |key| (end, &key[..])))
+                .enumerate()
+        };
+        for (slot, (end, key)) in all().chain(all()) {
+            assert_eq!(groups.slot(end, key), slot);
+            assert_eq!(groups.group(slot), (end, key));
+        }
+    }
 }

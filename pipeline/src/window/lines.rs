@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Aggregation, Groups};
 use crate::JobError;
+use crate::format::same;
 use crate::sink::Mark;
 use crate::time::EventTime;
 
@@ -129,7 +130,14 @@ impl Lines {
         lines.lines.reserve(order.len());
         aggregation.write(groups, &order, &mut lines)?;
         groups.clear();
-        Ok(lines)
+        // Whoever merges the lines then reads their keys from front to back.
+        let (mut keys, mut key_ends) = (Vec::with_capacity(lines.keys.len()), vec![0]);
+        for line in 0..lines.lines.len() {
+            keys.extend_from_slice(lines.key(lines.lines[line].0));
+            key_ends.push(keys.len());
+            lines.lines[line].0 = line as u32;
+        }
+        Ok(Lines { keys, key_ends, ..lines })
     }
 
     #[inline]
@@ -139,21 +147,13 @@ impl Lines {
 
     /// Sorts integers made of the first bytes in which keys differ; only ties compare whole keys.
     fn sort(&self, slots: &mut [u32], scratch: &mut Vec<u128>) {
-        let first = self.key(slots[0]);
-        let shared = slots.iter().fold(first.len(), |len, &slot| {
-            let key = self.key(slot);
-            if key.starts_with(&first[..len]) {
-                len
-            } else {
-                key.iter().zip(first).take_while(|(a, b)| a == b).count()
-            }
-        });
+        let shared = shared_len(slots.iter().map(|&slot| self.key(slot)));
         scratch.clear();
-        scratch.extend(slots.iter().map(|&slot| {
-            let (rest, mut head) = (&self.key(slot)[shared..], [0; 16]);
-            head[..rest.len().min(12)].copy_from_slice(&rest[..rest.len().min(12)]);
-            u128::from_be_bytes(head) | u128::from(slot)
-        }));
+        scratch.extend(
+            slots
+                .iter()
+                .map(|&slot| head(&self.key(slot)[shared..]) >> 32 << 32 | u128::from(slot)),
+        );
         scratch.sort_unstable();
         for tied in scratch.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
             tied.sort_unstable_by_key(|&packed| self.key(packed as u32));
@@ -161,9 +161,15 @@ impl Lines {
         slots.iter_mut().zip(scratch).for_each(|(slot, packed)| *slot = *packed as u32);
     }
 
-    /// Appends the text of what `selection` picks from all `runs`, in order.
-    pub(crate) fn merge(runs: &[Lines], selection: Selection, with_marks: bool, out: &mut Vec<u8>) {
-        out.reserve(runs.iter().map(|run| run.text.len()).sum());
+    /// Appends the text of what `selection` picks from all `runs`, in order. `spill` is called after each
+    /// line, and may take what there is so far.
+    pub(crate) fn merge(
+        runs: &[Lines],
+        selection: Selection,
+        with_marks: bool,
+        out: &mut Vec<u8>,
+        mut spill: impl FnMut(&mut Vec<u8>) -> Result<(), JobError>,
+    ) -> Result<(), JobError> {
         let mut window = None;
         let write = |(run, line): (&Lines, usize)| {
             if with_marks && window.replace(run.window(line)) != window {
@@ -171,9 +177,10 @@ impl Lines {
             }
             let start = line.checked_sub(1).map_or(0, |previous| run.lines[previous].1);
             out.extend_from_slice(&run.text[start..run.lines[line].1]);
+            spill(out)
         };
         if selection == Selection::default() {
-            return Lines::in_order(runs).for_each(write);
+            return Lines::in_order(runs).try_for_each(write);
         }
         let mut lines = Vec::from_iter(Lines::in_order(runs));
         selection.narrow(&mut lines, |(run, line)| run.window(line), |(run, line)| run.ranks(line));
@@ -182,22 +189,46 @@ impl Lines {
             .into_iter()
             .skip(selection.offset)
             .take(selection.limit.unwrap_or(usize::MAX))
-            .for_each(write);
+            .try_for_each(write)
     }
 
     fn in_order(runs: &[Lines]) -> impl Iterator<Item = (&Lines, usize)> {
-        let head = |run: usize, line: usize| {
-            Some(Reverse((runs[run].key(runs[run].lines.get(line)?.0), run, line)))
+        let bounds = runs.iter().flat_map(|run| {
+            run.lines.first().into_iter().chain(run.lines.last()).map(|(slot, _)| run.key(*slot))
+        });
+        let shared = shared_len(bounds);
+        let entry = move |run: usize, line: usize| {
+            let key = &runs[run].key(runs[run].lines.get(line)?.0)[shared..];
+            Some(Reverse((head(key), key, run as u32, line as u32)))
         };
-        let mut heads: BinaryHeap<_> = (0..runs.len()).filter_map(|run| head(run, 0)).collect();
+        let mut heads: BinaryHeap<_> = (0..runs.len()).filter_map(|run| entry(run, 0)).collect();
         std::iter::from_fn(move || {
             let mut least = heads.peek_mut()?;
-            let Reverse((_, run, line)) = *least;
-            match head(run, line + 1) {
+            let (run, line) = (least.0.2 as usize, least.0.3 as usize);
+            match entry(run, line + 1) {
                 Some(next) => *least = next,
                 None => drop(PeekMut::pop(least)),
             }
             Some((&runs[run], line))
         })
     }
+}
+
+/// How many bytes all `keys` start with.
+fn shared_len<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
+    let first = keys.next().unwrap_or_default();
+    keys.fold(first.len(), |len, key| {
+        match key.get(..len).is_some_and(|start| same(start, &first[..len])) {
+            true => len,
+            false => key.iter().zip(first).take_while(|(a, b)| a == b).count(),
+        }
+    })
+}
+
+/// A number that orders keys as their first sixteen bytes do.
+#[inline]
+fn head(key: &[u8]) -> u128 {
+    let mut bytes = [0; 16];
+    bytes[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+    u128::from_be_bytes(bytes)
 }

@@ -16,7 +16,7 @@ pub(super) fn run(folder: &Path) -> Result<()> {
         fs::write(scratch.path().join(name), bytes)?;
         let query = format!("SELECT {columns} FROM '{name}'");
         let mut command = Command::new(&binary);
-        let lines = project::quietly(command.current_dir(&scratch).args(["run", &query]))?;
+        let lines = project::output(command.current_dir(&scratch).args(["run", &query]))?;
         lines.lines().map(|line| Ok(line.parse()?)).collect::<Result<Vec<Value>>>()
     };
 

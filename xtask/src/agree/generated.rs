@@ -233,11 +233,11 @@ pub(super) fn run(cases: u64) -> Result<()> {
             ours.push((seed, query));
             theirs.push((peer_query, folder.join(format!("{seed}.theirs"))));
         }
-        duckdb.run_all(folder, &theirs)?;
+        project::output(&mut duckdb.command(folder, &theirs))?;
         for ((seed, query), (_, expected)) in ours.iter().zip(&theirs) {
             let (mut command, found) = (Command::new(&binary), folder.join("ours.jsonl"));
             command.current_dir(folder).args(["run", query, "--output"]).arg(&found);
-            compared += project::quietly(command.args(["--workers", &(1 + seed % 3).to_string()]))
+            compared += project::output(command.args(["--workers", &(1 + seed % 3).to_string()]))
                 .and_then(|_| rows_within(NINE_DIGITS, &found, expected))
                 .with_context(|| format!("seed {seed}: {query}"))?;
         }

@@ -76,16 +76,14 @@ fn digest(a: u64, b: u64, c: u64, text: &[u8]) -> u64 {
     a + b + c + text.len() as u64 + u64::from(text[text.len() - 1])
 }
 
-fn job(key: &Path, address: &str) -> Result<Coordinator> {
-    Ok(Coordinator::connect(JobOptions::with(
-        "bench",
-        address,
-        Config::new(ClusterKey::load(key)?),
-    ))?)
+fn job(key: &Path, address: &str, is_encrypted: bool) -> Result<Coordinator> {
+    let mut config = Config::new(ClusterKey::load(key)?);
+    config.encrypt_loopback = is_encrypted;
+    Ok(Coordinator::connect(JobOptions::with("bench", address, config))?)
 }
 
 /// The other process. It fails if its sum is wrong.
-pub(crate) fn far_end(work: Work, key: &Path, address: &str) -> Result<()> {
+pub(crate) fn far_end(work: Work, count: u64, key: &Path, address: &str) -> Result<()> {
     fn read<D: Payload>(
         job: &Coordinator,
         mut add: impl FnMut(&Batch<u64, D>) -> Result<u64>,
@@ -96,7 +94,7 @@ pub(crate) fn far_end(work: Work, key: &Path, address: &str) -> Result<()> {
         }
         Ok(sum)
     }
-    let (job, (count, len)) = (job(key, address)?, work.size());
+    let (job, (_, len)) = (job(key, address, false)?, work.size());
     let sum = match work {
         Work::Columns => read::<Columns<Small>>(&job, |batch| {
             let rows = batch.columns()?.into_index_iter();
@@ -133,15 +131,26 @@ fn publish<D: Payload>(
     Ok(started.elapsed())
 }
 
-fn ours(work: Work) -> Result<Duration> {
-    let (folder, (count, len)) = (tempfile::tempdir()?, work.size());
+/// A link is encrypted if either end wants that.
+pub(super) fn encrypted(work: Work, count: u64) -> Result<Duration> {
+    ours(work, count, true)
+}
+
+fn ours(work: Work, count: u64, is_encrypted: bool) -> Result<Duration> {
+    let (folder, (_, len)) = (tempfile::tempdir()?, work.size());
     let (key, text) = (folder.path().join("key"), &*"x".repeat(len));
     let coordinator = CoordinatorServer::bind(ANY_PORT, &Config::new(ClusterKey::load(&key)?))?;
     let (address, mut far) =
         (coordinator.address().to_string(), Command::new(std::env::current_exe()?));
-    far.arg("far-end").arg(format!("{work:?}").to_lowercase()).arg(&key).arg(&address);
-    let (mut far, job) =
-        (Background(far.stdin(std::process::Stdio::piped()).spawn()?), job(&key, &address)?);
+    far.arg("far-end")
+        .arg(format!("{work:?}").to_lowercase())
+        .arg(count.to_string())
+        .arg(&key)
+        .arg(&address);
+    let (mut far, job) = (
+        Background(far.stdin(std::process::Stdio::piped()).spawn()?),
+        job(&key, &address, is_encrypted)?,
+    );
     let time = match work {
         Work::Columns => publish::<Columns<Small>>(&job, |publisher| {
             let mut columns = <Small as Columnar>::Container::default();
@@ -185,17 +194,18 @@ fn ours(work: Work) -> Result<Duration> {
         }
     };
     ensure!(far.0.wait()?.success(), "the other process has failed");
-    Ok(work.per(time, count))
+    Ok(time)
 }
 
 /// `peer` is one of those in `peers/streams.rs`.
 pub(super) fn measure(work: Work, peer: &'static str) -> Result<Measured> {
     let (count, len) = work.size();
+    let ours = move || Ok(work.per(ours(work, count, false)?, count));
     let count = if peer == "ZeroMQ" && matches!(work, Work::Rows) { count / 4 } else { count };
     let run = peers::rust("streams", PEERS).map(|program| {
         let mut command = Command::new(program);
         command.args([peer, &format!("{work:?}"), &count.to_string(), &len.to_string()]);
         move || Ok(work.per(super::turns::seconds(&mut command)?, count))
     });
-    in_turn(|| ours(work), vec![Peer::new(peer, run)])
+    in_turn(ours, vec![Peer::new(peer, run)])
 }

@@ -3,11 +3,16 @@
 
 pub(crate) mod catalog;
 mod follow;
+mod forms;
 pub(crate) mod plans;
+mod process;
 mod queries;
 mod reclock;
 mod record;
 pub(crate) mod relay;
+mod scaling;
+mod shapes;
+mod sweep;
 mod turns;
 
 use std::time::Duration;
@@ -15,8 +20,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
+use self::catalog::Work;
+use self::forms::Form;
+use self::shapes::{A, B};
+
 const ROUNDS: usize = 5;
 const ANY_PORT: &str = "127.0.0.1:0";
+/// It runs only when it is named.
+const OPTIONAL: &str = "stream-processors";
 
 /// One line of the report.
 struct Measured {
@@ -30,70 +41,128 @@ struct Measured {
 impl Measured {
     /// For a figure that has a limit to stay under, and no peer.
     fn against(limit: Duration, ours: Duration, also: Value) -> Measured {
-        Measured {
-            ours,
-            peer: "limit".to_owned(),
-            theirs: Some(limit),
-            also: also.as_object().cloned().unwrap_or_default(),
-        }
+        Measured { ours, peer: "limit".to_owned(), theirs: Some(limit), also: object(also) }
+    }
+
+    fn ratio(&self) -> Option<f64> {
+        self.theirs.map(|theirs| theirs.div_duration_f64(self.ours.max(Duration::from_nanos(1))))
     }
 }
 
-type Benchmark = Box<dyn Fn() -> Result<Measured>>;
+struct Benchmark {
+    name: String,
+    /// The ratio to reach.
+    target: Option<f64>,
+    measure: Box<dyn Fn() -> Result<Measured>>,
+}
+
+impl Benchmark {
+    fn new(
+        name: &str,
+        target: Option<f64>,
+        measure: impl Fn() -> Result<Measured> + 'static,
+    ) -> Benchmark {
+        Benchmark { name: name.to_owned(), target, measure: Box::new(measure) }
+    }
+
+    /// `sweep` stands for all of the sweep, and a name for its line beside a batched peer too.
+    fn is_called(&self, name: &str) -> bool {
+        let is_in_sweep = name == "sweep" && self.name.starts_with("sweep-");
+        is_in_sweep || name == self.name || name == self.name.trim_end_matches("-batched")
+    }
+}
+
+type Measure = fn() -> Result<Measured>;
+
+const TARGETS: [(&str, f64, Measure); 30] = [
+    ("json", 4.0, || queries::measure(A, Form::Jsonl, false)),
+    ("csv", 3.0, || queries::measure(A, Form::Csv, false)),
+    ("json-wide", 3.0, || queries::measure(B, Form::Jsonl, false)),
+    ("csv-wide", 3.0, || queries::measure(B, Form::Csv, false)),
+    ("json-ragged", 2.0, || queries::measure(A, Form::Ragged, false)),
+    ("durable", 3.0, || queries::measure(A, Form::Jsonl, true)),
+    ("workers", 1.8, || scaling::workers(Form::Jsonl)),
+    ("workers-one-file", 1.8, || scaling::workers(Form::OneFile)),
+    ("processes", 1.6, || scaling::processes(Form::Jsonl)),
+    ("processes-one-file", 1.0, || scaling::processes(Form::OneFile)),
+    ("open-keys", 1.0, scaling::open_keys),
+    ("ten-rows", 1.0, scaling::ten_rows),
+    ("reclock", 1.0, reclock::measure),
+    ("latency", 1.0, follow::latency),
+    ("idle", 1.0, follow::idle),
+    ("plan-chain", 2.0, || plans::at_home(plans::Shape::Chain)),
+    ("plan-fan", 2.0, || plans::at_home(plans::Shape::Fan)),
+    ("dispatch", 4.0, plans::dispatch),
+    ("relay", 10.0, || relay::rate(false, 1)),
+    ("relay-batched", 1.0, || relay::rate(false, 1000)),
+    ("relay-durable", 10.0, || relay::rate(true, 1)),
+    ("relay-durable-batched", 1.0, || relay::rate(true, 1000)),
+    ("relay-latency", 1.0, relay::latency),
+    ("topic-columns", 2.0, || catalog::measure(Work::Columns, "capture")),
+    ("topic-rows", 3.0, || catalog::measure(Work::Rows, "ZeroMQ")),
+    ("topic-rows-batched", 1.0, || catalog::measure(Work::Rows, "capture")),
+    ("topic-large", 0.9, || catalog::measure(Work::Large, "capture")),
+    ("service-latency", 2.0, || catalog::measure(Work::Latency, "tarpc")),
+    ("service-rate", 3.0, || catalog::measure(Work::Rate, "ZeroMQ")),
+    (OPTIONAL, 2.0, queries::beside_stream_processors),
+];
 
 pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
-    let query = |query: &'static queries::Benchmark| {
-        (query.name, Box::new(|| queries::Bench::prepare()?.measure(query)) as Benchmark)
-    };
-    let mut all: Vec<_> = queries::BENCHMARKS.iter().map(query).collect();
-    all.push(("reclock", Box::new(reclock::measure)));
-    all.push(("latency", Box::new(follow::latency)));
-    all.push(("idle", Box::new(follow::idle)));
-    all.push(("plan-chain", Box::new(|| plans::at_home(plans::Shape::Chain))));
-    all.push(("plan-fan", Box::new(|| plans::at_home(plans::Shape::Fan))));
-    all.push(("dispatch", Box::new(plans::dispatch)));
-    all.push(("relay", Box::new(|| relay::rate(false, 1))));
-    all.push(("relay-batched", Box::new(|| relay::rate(false, 1000))));
-    all.push(("relay-durable", Box::new(|| relay::rate(true, 1))));
-    all.push(("relay-durable-batched", Box::new(|| relay::rate(true, 1000))));
-    all.push(("relay-latency", Box::new(relay::latency)));
-    for (name, work, peer) in [
-        ("topic-columns", catalog::Work::Columns, "capture"),
-        ("topic-rows", catalog::Work::Rows, "ZeroMQ"),
-        ("topic-rows-batched", catalog::Work::Rows, "capture"),
-        ("topic-large", catalog::Work::Large, "capture"),
-        ("service-latency", catalog::Work::Latency, "tarpc"),
-        ("service-rate", catalog::Work::Rate, "ZeroMQ"),
-    ] {
-        all.push((name, Box::new(move || catalog::measure(work, peer))));
-    }
-    let known: Vec<&str> = all.iter().map(|(name, _)| *name).collect();
-    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+    let targets =
+        TARGETS.map(|(name, target, measure)| Benchmark::new(name, Some(target), measure));
+    let mut all = Vec::from_iter(targets.into_iter().chain(sweep::benchmarks()));
+    if let Some(unknown) = names.iter().find(|name| !all.iter().any(|it| it.is_called(name))) {
+        let known = Vec::from_iter(all.iter().map(|it| &*it.name));
         bail!("there is no benchmark {unknown:?}; there are {}", known.join(", "));
     }
-    let is_wanted = |name: &str| {
-        names.iter().any(|wanted| [name, name.trim_end_matches("-batched")].contains(&&**wanted))
-    };
-    for (name, measure) in all.iter().filter(|(name, _)| names.is_empty() || is_wanted(name)) {
-        report(name, measure()?, as_json);
+    all.retain(|it| {
+        names.iter().any(|name| it.is_called(name)) || (names.is_empty() && it.name != OPTIONAL)
+    });
+    let mut swept = Vec::new();
+    for benchmark in &all {
+        let measured = (benchmark.measure)()?;
+        swept.extend(measured.ratio().filter(|_| benchmark.is_called("sweep")));
+        report(&benchmark.name, benchmark.target, measured, as_json);
+    }
+    if swept.len() > 1 {
+        let mean = (swept.iter().map(|ratio| ratio.ln()).sum::<f64>() / swept.len() as f64).exp();
+        let line = json!({ "name": "sweep", "peer": crate::duckdb::DuckDb::name(), "ratio": mean, "target": 2.5 });
+        match as_json {
+            true => println!("{line}"),
+            false => println!("The geometric mean of {} shapes is {mean:.2}×.", swept.len()),
+        }
     }
     Ok(())
 }
 
-fn report(name: &str, Measured { ours, peer, theirs, mut also }: Measured, as_json: bool) {
-    let ratio = theirs.map(|theirs| theirs.div_duration_f64(ours.max(Duration::from_nanos(1))));
+fn report(name: &str, target: Option<f64>, measured: Measured, as_json: bool) {
+    let (ratio, Measured { ours, peer, theirs, mut also }) = (measured.ratio(), measured);
     if as_json {
         let (seconds, peer_seconds) =
             (ours.as_secs_f64(), theirs.map(|theirs| theirs.as_secs_f64()));
-        let line = json!({ "name": name, "peer": peer, "ratio": ratio, "seconds": seconds, "peer_seconds": peer_seconds });
-        also.extend(line.as_object().cloned().unwrap_or_default());
+        also.extend(object(json!({
+            "name": name, "peer": peer, "ratio": ratio, "target": target, "seconds": seconds, "peer_seconds": peer_seconds,
+        })));
         return println!("{}", Value::from(also));
     }
-    let beside = theirs
-        .zip(ratio)
-        .map_or("missing".to_owned(), |(theirs, ratio)| format!("{theirs:.2?}  {ratio:.2}×"));
+    let beside = match (theirs.zip(ratio), target) {
+        (Some((theirs, ratio)), Some(target)) if ratio < target => {
+            format!("  {peer} {theirs:.2?}  {ratio:.2}×, short of {target}×")
+        }
+        (Some((theirs, ratio)), _) => format!("  {peer} {theirs:.2?}  {ratio:.2}×"),
+        (None, Some(_)) => format!("  {peer} missing"),
+        (None, None) => String::new(),
+    };
     let also: String = also.iter().map(|(name, value)| format!("  {name} {value}")).collect();
-    println!("{name:<21} {ours:>9.2?}  {peer} {beside}{also}");
+    println!("{name:<22} {ours:>9.2?}{beside}{also}");
+}
+
+fn object(value: Value) -> Map<String, Value> {
+    value.as_object().cloned().unwrap_or_default()
+}
+
+fn rounded(ratio: f64) -> f64 {
+    (100.0 * ratio).round() / 100.0
 }
 
 fn median(mut times: Vec<Duration>) -> Option<Duration> {

@@ -15,7 +15,9 @@ use super::turns::{Peer, in_turn, seconds};
 use super::{ANY_PORT, Measured};
 use crate::peers;
 use crate::project::Background;
+use crate::python::Python;
 
+const DASK: &str = "dask==2026.11.0";
 const NODES: usize = 1000;
 const PEER_VERSION: &str = "1.0.1";
 
@@ -67,7 +69,15 @@ impl Work {
 pub(super) fn at_home(shape: Shape) -> Result<Measured> {
     let (work, name) = (Work::new(shape, NODES), if shape == Shape::Fan { "fan" } else { "chain" });
     let peer = build_peer().map(|peer| peer_command(&peer, name, NODES, 20, ""));
-    let peers = vec![Peer::command(format!("somatize-core {PEER_VERSION}"), peer)];
+    let dask = Python::with(DASK).map(|python| {
+        let mut command = python.script();
+        command.args([name, &NODES.to_string(), "20"]);
+        command
+    });
+    let peers = vec![
+        Peer::command(format!("somatize-core {PEER_VERSION}"), peer),
+        Peer::command(DASK.replace("==", " "), dask),
+    ];
     let mut measured = in_turn(|| work.time_at_home(20), peers)?;
     let plan = Plan::new(&work.0)?;
     let run_alone = work.time(|| Ok(plan.clone()), &RunOptions::default(), 100)?;

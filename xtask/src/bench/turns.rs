@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Measured, ROUNDS, median};
+use super::{Measured, ROUNDS, median, rounded};
 use crate::project;
 
 type Run<'a> = Box<dyn FnMut() -> Result<Duration> + 'a>;
@@ -39,11 +39,19 @@ pub(super) fn seconds(command: &mut Command) -> Result<Duration> {
 
 /// The slower peers are listed too, by their ratios.
 pub(super) fn in_turn(
+    ours: impl FnMut() -> Result<Duration>,
+    peers: Vec<Peer>,
+) -> Result<Measured> {
+    in_turn_for(ROUNDS, ours, peers)
+}
+
+pub(super) fn in_turn_for(
+    rounds: usize,
     mut ours: impl FnMut() -> Result<Duration>,
     mut peers: Vec<Peer>,
 ) -> Result<Measured> {
     let (mut our_times, mut their_times) = (Vec::new(), vec![Vec::new(); peers.len()]);
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         our_times.push(ours()?);
         for (peer, times) in peers.iter_mut().zip(&mut their_times) {
             times.extend(peer.run.as_mut().map(|run| run()).transpose()?);
@@ -54,7 +62,7 @@ pub(super) fn in_turn(
         Vec::from_iter(peers.into_iter().map(|p| p.name).zip(their_times.into_iter().map(median)));
     theirs.sort_by_key(|(_, time)| time.unwrap_or(Duration::MAX));
     let (peer, fastest) = theirs.remove(0);
-    let ratio = |time: Duration| json!((100.0 * time.div_duration_f64(ours)).round() / 100.0);
+    let ratio = |time: Duration| json!(rounded(time.div_duration_f64(ours)));
     let also = theirs.into_iter().map(|(name, time)| (name, time.map_or(json!("missing"), ratio)));
     Ok(Measured { ours, peer, theirs: fastest, also: also.collect() })
 }

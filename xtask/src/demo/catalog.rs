@@ -1,46 +1,9 @@
 //! Separate processes find each other through a coordinator.
 
-use std::path::Path;
-use std::process::Command;
-
 use anyhow::{Result, ensure};
 
+use crate::cluster::Cluster;
 use crate::project::{self, Background};
-
-struct Cluster {
-    _coordinator: Background,
-    address: String,
-    folder: tempfile::TempDir,
-}
-
-impl Cluster {
-    fn start() -> Result<Cluster> {
-        let (folder, mut command) = (tempfile::tempdir()?, Command::new(project::binary()?));
-        command
-            .args(["coordinator", "--listen", "127.0.0.1:0"])
-            .env("TIDEMILL_KEY", folder.path().join("key"));
-        let (coordinator, address) = Background::serving(&mut command)?;
-        println!("A coordinator listens at {address}.\n");
-        Ok(Cluster { _coordinator: coordinator, address, folder })
-    }
-
-    fn command(&self, program: &Path, args: &[&str]) -> Command {
-        let mut command = Command::new(program);
-        command
-            .args(args)
-            .current_dir(&self.folder)
-            .env("TIDEMILL_KEY", "key")
-            .env("TIDEMILL_COORDINATOR", &self.address);
-        command
-    }
-
-    /// Shows a command of `tidemill`'s and what it prints.
-    fn show(&self, args: &[&str]) -> Result<String> {
-        let printed = project::output(&mut self.command(&project::binary()?, args))?;
-        println!("$ tidemill {}\n{printed}", args.join(" "));
-        Ok(printed)
-    }
-}
 
 pub(super) fn topics() -> Result<()> {
     let (words, tidemill) =
@@ -82,7 +45,7 @@ pub(super) fn services() -> Result<()> {
         cluster.show(&["call", "regions", "find", r#""fra-7""#])? == "\"europe\"\n",
         "the reply is wrong"
     );
-    std::fs::write(cluster.folder.path().join("hosts.csv"), "host\nfra-1\niad-2\nams-3\n")?;
+    std::fs::write(cluster.path("hosts.csv"), "host\nfra-1\niad-2\nams-3\n")?;
     let query = "SELECT region(host) AS region, count(*) AS hosts FROM 'hosts.csv' GROUP BY ALL";
     let result = cluster.show(&["run", "--format", "csv", "--place", "region=atlas", query])?;
     ensure!(result == "region,hosts\namerica,1\neurope,2\n", "the result is wrong");

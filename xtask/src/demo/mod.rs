@@ -2,6 +2,7 @@
 
 mod catalog;
 mod crash;
+mod fleet;
 mod live;
 mod plan;
 mod reclock;
@@ -9,8 +10,9 @@ mod relay;
 mod saws;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Demo {
     /// A job is killed midway, resumes, and writes each window once
     Crash,
@@ -28,6 +30,15 @@ pub(crate) enum Demo {
     Services,
     /// Requests flow through a hub into windows of tables, with the core crate alone
     Saws,
+    /// Three machines publish exported saws, and one job merges them into true quantiles
+    Fleet,
+}
+
+pub(crate) fn list() -> Result<()> {
+    for demo in Demo::value_variants().iter().filter_map(Demo::to_possible_value) {
+        println!("{:<9} {}", demo.get_name(), demo.get_help().cloned().unwrap_or_default());
+    }
+    Ok(())
 }
 
 impl Demo {
@@ -38,6 +49,7 @@ impl Demo {
             Demo::Live => live::run(),
             Demo::Plan => plan::run(),
             Demo::Saws => saws::run(),
+            Demo::Fleet => fleet::run(),
             Demo::Relay => relay::run(),
             Demo::Topics => catalog::topics(),
             Demo::Services => catalog::services(),

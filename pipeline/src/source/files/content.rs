@@ -27,7 +27,7 @@ type Text = Box<dyn Read + Send>;
 pub(super) struct Content {
     file: Option<Arc<File>>,
     encoding: Option<&'static Encoding>,
-    /// The file's first bytes, to tell whether it is still the one that was opened.
+    /// The file's first bytes, to tell whether it is still the one that was opened. Of a snapshot, all.
     start: Vec<u8>,
     /// Present if the text can only be read from its start onwards.
     stream: Option<Mutex<Stream>>,
@@ -57,6 +57,18 @@ impl Content {
             && Breaks::of(&start).is_none_or(|breaks| breaks == Breaks::LineFeeds);
         let stream = (!plain).then(|| Stream::of(&file, encoding).map(Mutex::new)).transpose()?;
         Ok(Content { file: Some(file), start, encoding, stream })
+    }
+
+    /// The first `len` bytes of a plain file as they are now, which need no handle.
+    pub(super) fn snapshot(file: File, len: u64) -> io::Result<Content> {
+        let mut start = vec![0; len as usize];
+        let (len, _) = fill(&mut &file, &mut start)?;
+        start.truncate(len);
+        Ok(Content { file: None, start, encoding: None, stream: None })
+    }
+
+    pub(super) fn is_pipe(&self) -> bool {
+        self.file.is_none() && self.stream.is_some()
     }
 
     /// Reads a pipe on a thread of its own. If it is `live`, reads do not wait for it, and
@@ -136,8 +148,10 @@ impl Content {
         keep: bool,
     ) -> io::Result<(usize, Option<Short>)> {
         let Some(stream) = &self.stream else {
-            let file = self.file.clone().ok_or(ErrorKind::NotSeekable)?;
-            return fill(&mut At { file, offset }, buffer);
+            return match self.file.clone() {
+                Some(file) => fill(&mut At { file, offset }, buffer),
+                None => fill(&mut self.start.get(offset as usize..).unwrap_or_default(), buffer),
+            };
         };
         let mut stream = stream.lock();
         if offset < stream.position - stream.kept.len() as u64 {

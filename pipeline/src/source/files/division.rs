@@ -83,7 +83,7 @@ impl Division {
     fn load(&self, reader: &Reader, blocks: usize, processes: usize) -> Load {
         let Stretch { partition, extent, .. } = &reader.stretch;
         let bytes = extent.end.saturating_sub(extent.start).min((blocks * BLOCK_BYTES) as u64);
-        let freedom = if reader.content.file().is_none() || self.withheld.contains(partition) {
+        let freedom = if reader.content.is_pipe() || self.withheld.contains(partition) {
             Freedom::Only(0)
         } else if !reader.content.is_plain() {
             Freedom::Only((partition % processes as u64) as usize)
@@ -105,9 +105,11 @@ impl Division {
                 let mut stretch = reader.stretch.clone();
                 stretch.extent.start += (turns.start * BLOCK_BYTES) as u64;
                 let blocks = if is_trial && index + 1 == parts.len() { 0 } else { turns.len() };
-                let (home, from) = (files[&stretch.partition].home.clone(), from.clone().into());
+                let (file, from) = (&files[&stretch.partition], from.clone().into());
+                let (home, is_small) = (file.home.clone(), file.is_small());
                 lots.entry(*process).or_default().push(Lot {
                     home,
+                    is_small,
                     stretch,
                     from,
                     blocks,

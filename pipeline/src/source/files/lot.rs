@@ -36,6 +36,7 @@ impl From<Sent> for Cutter {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Lot {
     pub(super) home: Spot,
+    pub(super) is_small: bool,
     pub(super) stretch: Stretch,
     pub(super) from: Sent,
     pub(super) blocks: usize,
@@ -67,9 +68,10 @@ impl Holdings {
         let mut blocks = Vec::new();
         for lot in lots {
             let (partition, cutter) = (lot.stretch.partition, Cutter::from(lot.from));
-            match content(partition)
-                .map_or_else(|| self.open(partition, &lot.home, &cutter, opener), Ok)
-            {
+            match content(partition).map_or_else(
+                || self.open(partition, (&lot.home, lot.is_small), &cutter, opener),
+                Ok,
+            ) {
                 Ok(content) => {
                     let (cutter, turn_passed) = (Mutex::new(cutter), Condvar::new());
                     let reader =
@@ -87,7 +89,7 @@ impl Holdings {
     fn open(
         &mut self,
         partition: u64,
-        home: &Spot,
+        (home, is_small): (&Spot, bool),
         cutter: &Cutter,
         opener: &Opener,
     ) -> io::Result<Arc<Content>> {
@@ -98,7 +100,11 @@ impl Holdings {
         }
         let file = File::open(home.path())?;
         let is_short = file.metadata()?.len() < home.stamp.len;
-        let content = Arc::new(Content::of_file(file, opener.encoding)?);
+        let content = Arc::new(if is_small {
+            Content::snapshot(file, home.stamp.len)
+        } else {
+            Content::of_file(file, opener.encoding)
+        }?);
         if is_short || !cutter.marks.bracket(&content)? {
             return Err(io::Error::other("the file that it finds there is another"));
         }

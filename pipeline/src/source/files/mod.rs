@@ -289,12 +289,16 @@ impl Source for FileSource {
             self.roster.files.entry(id).and_modify(|tracked| tracked.drained = None);
         }
         let (mut blocks, mut turns) = (Vec::new(), BTreeMap::new());
-        for id in schedule::blocks(&self.roster.files, self.order, bytes_max) {
+        let scheduled = schedule::blocks(&self.roster.files, self.order, bytes_max);
+        for (nth, &id) in scheduled.iter().enumerate() {
+            // An open file can be read to its end after it is deleted. The last are the newest.
+            let keeps_small =
+                self.timing.mode == Mode::Follow && scheduled.len() - nth <= OPEN_FILES_MAX / 2;
             let turn = *turns.entry(id).and_modify(|turn| *turn += 1).or_insert(0);
             let ends_rows = self.row_ends_in(&self.roster.files[&id]) == Some(Duration::ZERO);
             if let Some(tracked) = self.roster.files.get_mut(&id).filter(|_| turn == 0) {
                 match tracked
-                    .reader(id, &self.roster.opener, ends_rows)
+                    .reader(id, &self.roster.opener, ends_rows, keeps_small)
                     .map_err(JobError::io(&tracked.home.name))?
                 {
                     Some(reader) => drop(self.readers.insert(id, Arc::new(reader))),
@@ -329,7 +333,8 @@ impl Source for FileSource {
                 }
                 _ => {}
             }
-            let runs = clocks.iter().filter(|(place, _)| place.partition == id);
+            let runs = clocks[clocks.partition_point(|(place, _)| place.partition < id)..].iter();
+            let runs = runs.take_while(|(place, _)| place.partition == id);
             runs.for_each(|(_, run)| tracked.clock.advance(run));
             let blocks = tracked.scanned().saturating_sub(from).div_ceil(BLOCK_BYTES as u64).max(1);
             let now = tracked.clock.now();

@@ -29,7 +29,9 @@ impl Breaks {
             (b'[' | b'{', None) => None,
             (b'[', Some(b'{' | b']')) => Some(Breaks::Brackets),
             (b'{', Some(b'"')) if gap.contains(&b'\n') => Some(Breaks::Brackets),
-            _ if unquoted(b'\r') && !unquoted(b'\n') => Some(Breaks::CarriageReturns),
+            _ if memchr::memchr(b'\r', text).is_some() && unquoted(b'\r') && !unquoted(b'\n') => {
+                Some(Breaks::CarriageReturns)
+            }
             _ => text.contains(&b'\n').then_some(Breaks::LineFeeds),
         }
     }

@@ -7,8 +7,10 @@ use super::reader::BLOCK_BYTES;
 use super::tracked::Tracked;
 use crate::time::EventTime;
 
-/// How many files one tick reads, which bounds the handles that it needs.
-pub(super) const FILES_PER_TICK_MAX: usize = 48;
+/// How many files one tick reads besides small ones, which bounds the handles that it needs.
+const FILES_PER_TICK_MAX: usize = 48;
+/// What a small file counts for at least.
+const FILE_BYTES_MIN: u64 = 4 << 10;
 
 /// The order in which files are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +25,11 @@ pub(super) enum Order {
 pub(super) fn blocks(files: &BTreeMap<u64, Tracked>, order: Order, bytes_max: u64) -> Vec<u64> {
     let unread = files.iter().filter(|(_, tracked)| tracked.is_unread()).enumerate();
     let mut queue: BinaryHeap<_> = unread
-        .take(if order == Order::ByClock { usize::MAX } else { FILES_PER_TICK_MAX })
+        .take(if order == Order::ByClock {
+            usize::MAX
+        } else {
+            (bytes_max / FILE_BYTES_MIN) as usize + 1
+        })
         .map(|(rank, (&id, tracked))| {
             let (wave, time, step) = match order {
                 Order::ByClock => (0, tracked.clock.now().unwrap_or(EventTime::MIN), tracked.pace),
@@ -35,7 +41,7 @@ pub(super) fn blocks(files: &BTreeMap<u64, Tracked>, order: Order, bytes_max: u6
                 false if order == Order::SideBySide(1) || tracked.home.stamp.len == 0 => u64::MAX,
                 false => tracked.home.stamp.len.saturating_mul(20).max(tracked.scanned()),
             };
-            Reverse((wave, time, id, step, left, true))
+            Reverse((wave, time, id, step, left, !tracked.is_small()))
         })
         .collect();
     let (mut blocks, mut bytes, mut opened) = (Vec::new(), 0, 0);
@@ -48,7 +54,7 @@ pub(super) fn blocks(files: &BTreeMap<u64, Tracked>, order: Order, bytes_max: u6
         }
         blocks.push(id);
         let len = left.min(BLOCK_BYTES as u64);
-        bytes += len;
+        bytes += len.max(FILE_BYTES_MIN);
         if let Some(step) = step.filter(|_| left > len) {
             queue.push(Reverse((
                 wave,

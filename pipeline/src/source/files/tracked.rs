@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::content::{Content, Short};
 use super::listing::{Spot, Stamp, unrotated};
 use super::marks::{MARK_BYTES, Mark, Marks};
-use super::reader::{Around, Cursor, Cutter, Reader, Stop, Stretch};
+use super::reader::{Around, BLOCK_BYTES, Cursor, Cutter, Reader, Stop, Stretch};
 use super::roster::BARREN;
 use crate::JobError;
 use crate::format::{Field, Head, Layout, ReadOptions};
@@ -76,12 +76,16 @@ pub(super) struct Opener {
 impl Opener {
     /// The content at `spot`, unless another file has taken its place.
     pub(super) fn open(&self, spot: &Spot) -> io::Result<Option<Content>> {
+        Opener::file(spot)?.map(|file| Content::of_file(file, self.encoding)).transpose()
+    }
+
+    fn file(spot: &Spot) -> io::Result<Option<File>> {
         let file = match File::open(spot.path()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
         let same = Stamp::of(&file.metadata()?).inode == spot.stamp.inode;
-        same.then(|| Content::of_file(file, self.encoding)).transpose()
+        Ok(same.then_some(file))
     }
 
     /// A partition for `content` from its first row, and the length of any hole of NULs before
@@ -149,6 +153,11 @@ impl Tracked {
         self.marks.last.map_or(0, |_| self.cursor.offset)
     }
 
+    /// Whether it is one block at most.
+    pub(super) fn is_small(&self) -> bool {
+        self.plain && self.home.stamp.len <= BLOCK_BYTES as u64
+    }
+
     pub(super) fn is_unread(&self) -> bool {
         self.lost.is_none() && self.drained.is_none()
     }
@@ -198,17 +207,24 @@ impl Tracked {
         Ok(())
     }
 
-    /// A reader for the next tick, unless the file has been replaced since it was last seen.
+    /// A reader for the next tick, unless the file has been replaced since it was last seen. A small
+    /// one is read at once and closed, unless the job `keeps_small` files open.
     pub(super) fn reader(
         &mut self,
         partition: u64,
         opener: &Opener,
         ends_rows: bool,
+        keeps_small: bool,
     ) -> io::Result<Option<Reader>> {
-        if self.content.is_none() {
-            (self.content, self.around) = (opener.open(&self.home)?.map(Arc::new), None);
+        let mut snapshot = None;
+        self.around.take_if(|_| self.content.is_none());
+        if self.content.is_none() && self.is_small() && !keeps_small {
+            let take = |file| Content::snapshot(file, self.home.stamp.len).map(Arc::new);
+            snapshot = Opener::file(&self.home)?.map(take).transpose()?;
+        } else if self.content.is_none() {
+            self.content = opener.open(&self.home)?.map(Arc::new);
         }
-        let Some(content) = self.content.clone() else { return Ok(None) };
+        let Some(content) = self.content.clone().or(snapshot) else { return Ok(None) };
         let anchor = self.marks.last.unwrap_or(self.marks.first);
         let around = match self.around.take() {
             Some(around) => around,
@@ -267,7 +283,7 @@ impl Tracked {
             Some(Stop::Short(_)) => Some(Drained::Fully),
             Some(Stop::Replaced) | None => None,
         };
-        self.around = Some(around);
+        self.around = self.content.is_some().then_some(around);
         cutter.stop
     }
 }

@@ -1,0 +1,98 @@
+//! Where a JSON value ends. Each function takes a part of what jiter takes, and nothing else.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+use jiter::Jiter;
+use tidemill_core::value::Cell;
+
+use super::number::{Numeral, json_word};
+use super::scan;
+
+/// The end of a string without escapes, if one starts at `at`.
+#[inline(always)]
+pub(super) fn plain_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
+    (buffer[at] == b'"').then_some(())?;
+    let stop = scan::string_stop(simd, buffer, at + 1);
+    (buffer[stop] == b'"').then_some(stop + 1)
+}
+
+/// The number at `at` and its end, if it has no exponent and at most eighteen digits.
+#[inline(always)]
+pub(super) fn plain_number(buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
+    if let Some((cell, len)) = json_word(*buffer.get(at..at + 8)?.first_chunk()?) {
+        return Some((cell, at + len));
+    }
+    let numeral @ Numeral { whole, fraction, .. } = Numeral::at(buffer, at)?;
+    let whole_is_valid = whole == 1 || (whole > 1 && buffer[numeral.digits.start] != b'0');
+    let is_valid =
+        whole_is_valid && fraction != Some(0) && buffer[numeral.digits.end] | 0x20 != b'e';
+    Some((numeral.cell().filter(|_| is_valid)?, numeral.digits.end))
+}
+
+/// The end of the value at the start of `rest`, which is the rest of a line.
+#[inline(always)]
+pub(super) fn any_value(
+    simd: impl Simd,
+    buffer: &[u8],
+    rest: Range<usize>,
+    object_fits: bool,
+) -> Option<usize> {
+    let text = buffer.get(rest.clone())?;
+    if text.first().is_none_or(|&first| first <= b' ' || (first == b'{' && !object_fits)) {
+        return None;
+    }
+    match text {
+        [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Some(rest.start + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some(rest.start + 5),
+        _ => escaped_string(simd, buffer, rest.start).or_else(|| Some(rest.start + skip(text)?)),
+    }
+}
+
+#[inline(never)]
+fn skip(text: &[u8]) -> Option<usize> {
+    let mut parser = Jiter::new(text);
+    parser.next_skip().ok().map(|()| parser.current_index())
+}
+
+/// The end of the string at `at`, if its escapes are all characters.
+#[inline(always)]
+fn escaped_string(simd: impl Simd, buffer: &[u8], mut at: usize) -> Option<usize> {
+    (buffer[at] == b'"').then_some(())?;
+    at += 1;
+    loop {
+        at = scan::string_stop(simd, buffer, at);
+        match buffer[at] {
+            b'"' => return Some(at + 1),
+            b'\\' => at += escape(&buffer[at..])?.1,
+            _ => return None,
+        }
+    }
+}
+
+/// The character that the escape at the start of `text` stands for, and the escape's length.
+#[inline(always)]
+fn escape(text: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let [b'\\', b'u', digits @ ..] = *text.get(at..)?.first_chunk::<6>()? else { return None };
+        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
+    };
+    let character = match *text.get(1)? {
+        same @ (b'"' | b'\\' | b'/') => same.into(),
+        b'n' => '\n',
+        b't' => '\t',
+        b'r' => '\r',
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        _ => {
+            return match unit(0)? {
+                high @ 0xd800..0xdc00 => {
+                    let low = unit(6)?.checked_sub(0xdc00).filter(|&low| low < 0x400)?;
+                    Some((char::from_u32(0x10000 + ((high - 0xd800) << 10) + low)?, 12))
+                }
+                unit => Some((char::from_u32(unit)?, 6)),
+            };
+        }
+    };
+    Some((character, 2))
+}

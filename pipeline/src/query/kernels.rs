@@ -1,0 +1,161 @@
+//! Loops over the cells of columns, for the [evaluator](super::eval). Null and faults spread through them.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use tidemill_core::value::{Cell, Column, Scalar};
+use tidemill_core::{Number, Value};
+
+use super::expr::{Comparison, Function};
+use super::scalar;
+use crate::format::number::short_decimal;
+use crate::time::TimeReader;
+
+pub(super) fn constant(value: &Value, rows: usize) -> Arc<Column> {
+    Column::repeat(value.as_scalar().unwrap_or(Scalar::Null), rows).into()
+}
+
+/// Applies `f` to each cell that is neither null nor a fault.
+pub(super) fn map(input: &Column, mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell) -> Column {
+    Column::build(input.len(), |row, out| single(input.get(row), out, &mut f))
+}
+
+/// As [`map`], for the cells that `quick` leaves. Each use is a function, with its own registers.
+#[inline(never)]
+pub(super) fn map_after(
+    input: &Column,
+    quick: impl FnMut(usize, Cell) -> Option<Cell>,
+    mut f: impl FnMut(Scalar<'_>, &mut Column) -> Cell,
+) -> Column {
+    Column::derive(input, quick, |row, out| single(input.get(row), out, &mut f))
+}
+
+#[inline(always)]
+fn single(
+    value: Scalar<'_>,
+    out: &mut Column,
+    f: impl FnOnce(Scalar<'_>, &mut Column) -> Cell,
+) -> Cell {
+    if matches!(value, Scalar::Null | Scalar::Fault(..)) { out.store(value) } else { f(value, out) }
+}
+
+/// Applies `f` to each pair of cells of which neither is null or a fault.
+#[inline(always)]
+pub(super) fn zip(
+    left: &Column,
+    right: &Column,
+    mut f: impl FnMut(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
+) -> Column {
+    Column::build(
+        left.len(),
+        #[inline(always)]
+        |row, out| pair(left.get(row), right.get(row), out, &mut f),
+    )
+}
+
+#[inline(always)]
+pub(super) fn pair(
+    a: Scalar<'_>,
+    b: Scalar<'_>,
+    out: &mut Column,
+    f: impl FnOnce(Scalar<'_>, Scalar<'_>, &mut Column) -> Cell,
+) -> Cell {
+    match (a, b) {
+        (fault @ Scalar::Fault(..), _) | (_, fault @ Scalar::Fault(..)) => out.store(fault),
+        (Scalar::Null, _) | (_, Scalar::Null) => Cell::Null,
+        _ => f(a, b, out),
+    }
+}
+
+pub(super) fn has_text(column: &Column) -> bool {
+    column.cells().iter().any(|cell| matches!(cell, Cell::Text(_)))
+}
+
+pub(super) fn numerals(input: &Arc<Column>) -> Arc<Column> {
+    if !has_text(input) {
+        return input.clone();
+    }
+    let texts = input.buffers();
+    let quick = move |_, cell| match cell {
+        Cell::Text(span) => short_decimal(texts.around(span), span.range()),
+        _ => None,
+    };
+    Arc::new(map_after(input, quick, |value, out| match value {
+        Scalar::Text(text) => out.store(scalar::numeral(text)),
+        _ => out.store(value),
+    }))
+}
+
+/// `right` may have one cell for all rows.
+#[inline(never)]
+pub(super) fn compare(
+    comparison: Comparison,
+    times: Option<&TimeReader>,
+    left: &Column,
+    right: &Column,
+) -> Column {
+    let general = |a: Scalar<'_>, b: Scalar<'_>, _: &mut Column| {
+        scalar::compare(a, b, times).map_or(Cell::Null, |order| Cell::Bool(comparison.holds(order)))
+    };
+    let (others, texts) = (right.cells(), [left.buffers(), right.buffers()]);
+    let last = others.len().saturating_sub(1);
+    let holds = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|it| comparison.holds(it));
+    let quick = move |row: usize, cell| match (cell, others[row.min(last)]) {
+        (Cell::Exact(s, a), Cell::Exact(t, b)) if s == t => {
+            Some(Cell::Bool(holds[(a.cmp(&b) as i8 + 1) as usize]))
+        }
+        (Cell::Exact(s, a), Cell::Exact(t, b)) => {
+            let order = Number::exact(a.into(), s).compare(Number::exact(b.into(), t));
+            Some(Cell::Bool(comparison.holds(order)))
+        }
+        (Cell::Text(a), Cell::Text(b)) if times.is_none() => Some(Cell::Bool(
+            (texts[0].bytes(a) == texts[1].bytes(b)) == (comparison == Comparison::Equal),
+        )),
+        _ => None,
+    };
+    Column::derive(left, quick, |row, out| {
+        pair(left.get(row), right.get(row.min(last)), out, general)
+    })
+}
+
+pub(super) fn is_among(value: Scalar<'_>, sorted: &[Value]) -> bool {
+    let order = |item: &Value| item.as_scalar().and_then(|item| scalar::compare(item, value, None));
+    let alike = |item: Option<&Value>| {
+        item.and_then(Value::as_scalar)
+            .is_some_and(|item| std::mem::discriminant(&item) == std::mem::discriminant(&value))
+    };
+    if alike(sorted.first()) && alike(sorted.last()) {
+        return sorted.binary_search_by(|item| order(item).unwrap_or(Ordering::Less)).is_ok();
+    }
+    sorted.iter().any(|item| order(item).is_some_and(|order| order.is_eq()))
+}
+
+/// `AND` and `OR`: one term with the `decisive` value settles it, whatever the others are.
+pub(super) fn connect(terms: &[Arc<Column>], decisive: bool) -> Column {
+    Column::build(terms[0].len(), |row, out| {
+        let mut undecided = None;
+        for term in terms {
+            match term.cells()[row] {
+                Cell::Bool(flag) if flag == decisive => return Cell::Bool(decisive),
+                Cell::Bool(_) => {}
+                _ => undecided = undecided.max(Some(term.get(row))),
+            }
+        }
+        undecided.map_or(Cell::Bool(!decisive), |unknown| out.store(unknown))
+    })
+}
+
+pub(super) fn coalesce(options: &[Arc<Column>]) -> Column {
+    let first = |row| {
+        options.iter().map(|option| option.get(row)).find(|value| !matches!(value, Scalar::Null))
+    };
+    Column::build(options[0].len(), |row, out| out.store(first(row).unwrap_or(Scalar::Null)))
+}
+
+pub(super) fn textual(function: Function, text: &str, out: &mut Column) -> Cell {
+    match function {
+        Function::Lower => out.store(Scalar::Text(text.to_lowercase().as_bytes())),
+        Function::Upper => out.store(Scalar::Text(text.to_uppercase().as_bytes())),
+        _ => out.store(Scalar::Number(Number::from(text.chars().count() as u64))),
+    }
+}
