@@ -15,5 +15,6 @@ mod queries;
 mod recovery;
 mod sandbox;
 mod standby;
+mod stored;
 mod topics;
 mod windows;
