@@ -37,11 +37,6 @@ impl<L: Listener> MessageRelay<L> {
         MessageRelay { on_failure, ..self }
     }
 
-    /// Gives the listener back.
-    pub fn into_listener(self) -> L {
-        self.listener
-    }
-
     /// Runs the listener on this thread, until `stop` is cancelled or there is an error.
     pub fn run(&mut self, stop: &Cancel) -> Result<(), RelayError> {
         block_on(self.run_async(stop), None).unwrap_or(Ok(()))

@@ -205,7 +205,10 @@ impl<E: Endpoint> Link<E> {
             io.flush()
         });
         let keeps = wait(&|| {
-            self.reading.try_lock().into_iter().for_each(|mut reading| self.read(&mut reading))
+            self.reading
+                .try_lock()
+                .into_iter()
+                .for_each(|mut reading| self.read(&mut reading, false))
         });
         let needs_timer = self.with_io(|io| {
             (io.spinners, io.is_lent) = (io.spinners.saturating_sub(1), keeps);
@@ -297,15 +300,23 @@ impl<E: Endpoint> Link<E> {
         })
     }
 
-    fn read(self: &Arc<Self>, reading: &mut Reading) {
+    /// A short read has emptied the socket, unless the other end `has_hung_up`: asking again would take
+    /// a tenth of a round trip.
+    fn read(self: &Arc<Self>, reading: &mut Reading, has_hung_up: bool) {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
         let read = BUFFER.with_borrow_mut(|buffer| {
             for _ in 0..BURST_MAX {
                 let wanted = reading.handshake.as_ref().map_or(READ_BYTES, Handshake::wanted);
-                match self.with_io(|io| io.socket.read(&mut buffer[..wanted]))? {
-                    None => return Ok(()),
-                    Some(0) => return Err(LinkError::Closed),
-                    Some(len) => self.take_in(reading, &buffer[..len])?,
+                let read = |io: &mut Io| {
+                    Ok((io.socket.read(&mut buffer[..wanted])?, io.socket.tls.is_none()))
+                };
+                match self.with_io(read)? {
+                    (None, _) => return Ok(()),
+                    (Some(0), _) => return Err(LinkError::Closed),
+                    (Some(len), true) if len < wanted && !has_hung_up => {
+                        return self.take_in(reading, &buffer[..len]);
+                    }
+                    (Some(len), _) => self.take_in(reading, &buffer[..len])?,
                 }
             }
             // What TLS has already decrypted is no event on the socket, but being writable is.
@@ -372,8 +383,8 @@ impl Io {
 }
 
 impl<E: Endpoint> Served for Link<E> {
-    fn ready(self: Arc<Self>) {
-        self.read(&mut self.reading.lock());
+    fn ready(self: Arc<Self>, has_hung_up: bool) {
+        self.read(&mut self.reading.lock(), has_hung_up);
         self.flush();
     }
 
@@ -387,7 +398,7 @@ impl<E: Endpoint> Served for Link<E> {
         };
         // It may be this process that was not listening.
         if overdue(&reading).is_some() {
-            self.read(&mut reading);
+            self.read(&mut reading, false);
         }
         if let Some(why) = overdue(&reading) {
             return self.close(why);

@@ -27,7 +27,8 @@ const THREADS_MAX: usize = 128;
 
 /// Something with a socket. Neither call may block.
 pub(crate) trait Served: Send + Sync {
-    fn ready(self: Arc<Self>);
+    /// If the other end `has_hung_up`, no further event will come.
+    fn ready(self: Arc<Self>, has_hung_up: bool);
     fn tick(self: Arc<Self>, now: Instant);
 }
 
@@ -166,7 +167,7 @@ impl Reactor {
         }
         for event in &*events {
             let served = self.served.lock().get(&event.token()).cloned();
-            served.into_iter().for_each(Served::ready);
+            served.into_iter().for_each(|it| it.ready(event.is_read_closed() || event.is_error()));
         }
         let now = Instant::now();
         if now >= *next_tick {

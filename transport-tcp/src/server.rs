@@ -87,7 +87,7 @@ impl Drop for Server {
 }
 
 impl Served for Listener {
-    fn ready(self: Arc<Self>) {
+    fn ready(self: Arc<Self>, _: bool) {
         let Some(socket) = &*self.socket.lock() else { return };
         let accept = || {
             unless_blocked(|| socket.accept())
@@ -111,7 +111,7 @@ impl Served for Listener {
 
     /// An accept that failed, for want of descriptors perhaps, gives no second event.
     fn tick(self: Arc<Self>, _: Instant) {
-        self.ready();
+        self.ready(false);
     }
 }
 

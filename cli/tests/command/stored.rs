@@ -8,7 +8,8 @@ use crate::sandbox::Sandbox;
 #[test]
 fn every_stored_state_resumes() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored");
-    let versions = (1..).map(|version| stored.join(version.to_string())).take_while(|it| it.exists());
+    let versions =
+        (1..).map(|version| stored.join(version.to_string())).take_while(|it| it.exists());
     let check = |version: std::path::PathBuf| {
         let sandbox = Sandbox::new();
         let _coordinator = sandbox.coordinator();
