@@ -52,3 +52,11 @@ fn deep_nesting_and_opaque_values_are_refused() {
     assert!(Value::decode(&nested(1_000_000)).is_err());
     assert!(Value::from(vec![Value::Opaque(Opaque::new(7))]).encode(&mut Vec::new()).is_err());
 }
+
+#[test]
+fn a_few_bytes_cannot_ask_for_a_million_empty_columns() {
+    let mut bytes = Vec::new();
+    Value::from(tidemill_core::Batch::default()).encode(&mut bytes).unwrap();
+    let with_width = |leb128: &[u8]| Value::decode(&[&bytes[..bytes.len() - 1], leb128].concat());
+    assert!(with_width(&[0x7f]).is_ok() && with_width(&[0x80, 0x80, 0x40]).is_err());
+}

@@ -194,14 +194,21 @@ impl Inbound {
             let (mut message, left, more) = match self.frame.take() {
                 Some(frame) => frame,
                 None => {
-                    self.header.extend_from_slice(take(HEADER_BYTES - self.header.len()));
-                    let Ok(header) = self.header[..].try_into() else { return Ok(None) };
+                    let part = take(HEADER_BYTES - self.header.len());
+                    let header = part.try_into().or_else(|_| {
+                        self.header.extend_from_slice(part);
+                        self.header[..].try_into()
+                    });
+                    let Ok(header) = header else { return Ok(None) };
                     self.header.clear();
                     self.start_frame(header, message_bytes_max)?
                 }
             };
             let part = take(left);
-            message.body.extend_from_slice(part);
+            match message.body.is_empty() {
+                true => message.body = part.to_vec(),
+                false => message.body.extend_from_slice(part),
+            }
             if part.len() < left {
                 self.frame = Some((message, left - part.len(), more));
                 return Ok(None);
@@ -227,10 +234,9 @@ impl Inbound {
                 .get(usize::from(kind & !MORE))
                 .ok_or_else(|| malformed("a frame is of no known kind"))?,
         );
-        let earlier = self
-            .partial
-            .remove(&call)
-            .inspect(|message| self.partial_bytes -= message.body.len() + OVERHEAD_BYTES);
+        let earlier = if self.partial.is_empty() { None } else { self.partial.remove(&call) };
+        let earlier =
+            earlier.inspect(|message| self.partial_bytes -= message.body.len() + OVERHEAD_BYTES);
         let message = earlier.unwrap_or(Message { call, kind, body: Vec::new() });
         let size = message.body.len() + len;
         if len > FRAME_BYTES_MAX

@@ -38,15 +38,18 @@ fn run(journal: MemoryJournal, mode: Mode) {
     let _ = job.state(State::new(journal), Any).workers(NonZeroUsize::MIN).run(move || query.logic());
 }
 
+/// A forged state names the file to read, and only this folder's are the fuzzer's to read.
+fn names_no_other_path(bytes: &[u8]) -> bool {
+    let own = std::path::absolute("in.jsonl").unwrap().into_os_string().into_encoded_bytes();
+    let is_folder = |it: &&[u8]| it[0] == b'/' && it[1..].iter().all(u8::is_ascii_lowercase);
+    let folders = |bytes: &[u8]| bytes.windows(4).filter(is_folder).count();
+    folders(bytes) <= folders(&own) * bytes.windows(own.len()).filter(|it| *it == own).count()
+}
+
 /// The job goes on to its end, or stops with an error.
 pub fn resume(bytes: &[u8]) {
-    let Ok(entries) = postcard::from_bytes::<Vec<&[u8]>>(bytes) else { return };
-    // A forged state names the file to read, and only this folder's are the fuzzer's to read.
-    let own = [std::path::absolute("in.jsonl").unwrap().as_os_str().as_encoded_bytes()].concat();
-    let count = |wanted: &[u8]| bytes.windows(wanted.len()).filter(|it| *it == wanted).count();
-    if count(b"/") > count(&own) * own.iter().filter(|&&it| it == b'/').count() {
-        return;
-    }
+    let entries = postcard::from_bytes::<Vec<&[u8]>>(bytes).ok();
+    let Some(entries) = entries.filter(|_| names_no_other_path(bytes)) else { return };
     let mut journal = MemoryJournal::default();
     let _ = journal.compare_and_append(0, &entries);
     run(journal, Mode::ToEnd);
@@ -61,5 +64,6 @@ pub fn seeds() -> Seeds {
         run(journal.clone(), Mode::CatchUp);
         seeds.push(postcard::to_stdvec(&journal.read(0, usize::MAX).unwrap().entries).unwrap());
     }
+    assert!(seeds.iter().all(|seed| names_no_other_path(seed)));
     seeds
 }

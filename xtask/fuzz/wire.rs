@@ -57,7 +57,9 @@ pub fn value_seeds() -> Seeds {
 
 fn registry() -> Registry {
     let mut registry = Registry::new();
-    ["a", "b", "c", "d"].into_iter().for_each(|id| drop(registry.insert(id, Ok)));
+    for id in ["a", "b", "c", "d"] {
+        registry.insert(id, Ok);
+    }
     registry
 }
 

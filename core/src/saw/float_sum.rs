@@ -2,9 +2,12 @@
 //!
 //! Every finite float is a whole multiple of 2⁻¹⁰⁷⁴, so a sum of them is one long integer.
 
+use super::SawError;
+
 /// Limb `i` counts units of 2<sup>16`i` − 1074</sup>. A float adds under 2⁶⁹ to a single limb,
-/// which leaves room for 2⁵⁸ of them without carrying.
+/// which leaves room for 2⁵⁷ of them without carrying.
 const LIMB_BITS: usize = 16;
+const LIMBS_MAX: usize = 2048 / LIMB_BITS;
 
 /// Only the limbs from `first` that were touched are held: a handful, for real data.
 #[derive(Clone, Debug, Default)]
@@ -29,10 +32,15 @@ impl FloatSum {
         *self.limb(shift / LIMB_BITS) += if float < 0.0 { -magnitude } else { magnitude };
     }
 
-    pub(super) fn merge(&mut self, other: &FloatSum) {
-        for (index, limb) in (other.first.into()..).zip(&other.limbs) {
-            *self.limb(index) += limb;
+    pub(super) fn merge(&mut self, other: &FloatSum) -> Result<(), SawError> {
+        for (index, &limb) in (other.first.into()..).zip(&other.limbs) {
+            let ours = self.limb((index < LIMBS_MAX).then_some(index).ok_or(SawError::Malformed)?);
+            *ours = ours
+                .checked_add(limb)
+                .filter(|sum| sum.unsigned_abs() < 1 << 126)
+                .ok_or(SawError::Overflow)?;
         }
+        Ok(())
     }
 
     #[inline]

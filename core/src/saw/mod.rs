@@ -140,6 +140,8 @@ pub enum SawError {
     Overflow,
     /// An infinity or a NaN was given to a sum.
     NotFinite,
+    /// A snapshot is none that a saw could have exported.
+    Malformed,
     /// A column named a slot that holds no saw.
     NoSuchSlot(usize),
     /// The saw goes by order, and the datum has none.
@@ -171,6 +173,7 @@ impl fmt::Display for SawError {
         match self {
             SawError::Overflow => f.write_str("the result is too large to represent"),
             SawError::NotFinite => f.write_str("an infinity or a NaN cannot be summed"),
+            SawError::Malformed => f.write_str("a saw's snapshot is damaged"),
             SawError::NoSuchSlot(slot) => write!(f, "there is no saw at slot {slot}"),
             SawError::Unordered => f.write_str("the datum has no order"),
             SawError::TooOld { window, id } => {

@@ -141,14 +141,18 @@ impl Merge for Sum {
     #[inline]
     fn merge(&mut self, snapshot: Sum) -> Result<(), SawError> {
         if let Some(scale) = snapshot.scale {
+            (scale <= Number::SCALE_MAX).then_some(()).ok_or(SawError::Malformed)?;
             self.add_exact(snapshot.units, scale);
         }
         if let Some(theirs) = snapshot.rest {
-            let rest = self.rest.get_or_insert_default();
-            rest.wraps += theirs.wraps;
+            let (rest, one) = (self.rest.get_or_insert_default(), Number::unit(Number::SCALE_MAX));
+            let wraps =
+                rest.wraps.checked_add(theirs.wraps).filter(|it| it.unsigned_abs() < 1 << 62);
+            rest.wraps =
+                wraps.filter(|_| (0..one).contains(&theirs.fraction)).ok_or(SawError::Malformed)?;
             rest.add((theirs.whole, theirs.fraction));
             if let Some(floats) = theirs.floats {
-                self.floats().merge(&floats);
+                self.floats().merge(&floats)?;
             }
         }
         Ok(())

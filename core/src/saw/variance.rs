@@ -76,8 +76,8 @@ export_self!(Variance);
 impl Merge for Variance {
     fn merge(&mut self, snapshot: Variance) -> Result<(), SawError> {
         self.count = self.count.checked_add(snapshot.count).ok_or(SawError::Overflow)?;
-        self.sum.merge(&snapshot.sum);
-        self.squares.merge(&snapshot.squares);
+        self.sum.merge(&snapshot.sum)?;
+        self.squares.merge(&snapshot.squares)?;
         self.has_overflowed |= snapshot.has_overflowed;
         Ok(())
     }

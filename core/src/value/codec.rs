@@ -78,6 +78,16 @@ impl Budget {
             self.0.checked_sub(parts).filter(|_| depth < DEPTH_MAX).ok_or(CodecError::TooLarge)?;
         Ok(parts)
     }
+
+    /// A column takes room of its own, and one without rows takes no bytes to ask for it.
+    fn spend_on_batch(
+        &mut self,
+        width: usize,
+        rows: usize,
+        depth: usize,
+    ) -> Result<usize, CodecError> {
+        self.spend(width.saturating_mul(if rows == 0 { 1024 } else { rows.max(8) }), depth)
+    }
 }
 
 struct Encoder<'a> {
@@ -104,8 +114,7 @@ impl Encoder<'_> {
                 }
             }
             Value::Batch(batch) => {
-                self.budget
-                    .spend(batch.columns().len().saturating_mul(batch.rows().max(8)), depth)?;
+                self.budget.spend_on_batch(batch.columns().len(), batch.rows(), depth)?;
                 self.number(tag::BATCH, batch.rows() as u128);
                 self.number(tag::LIST, batch.columns().len() as u128);
                 batch
@@ -185,7 +194,7 @@ impl<'a> Decoder<'a> {
             }
             tag::BATCH if self.byte()? == tag::LIST => {
                 let width = self.len()?;
-                self.budget.spend(width.saturating_mul(len.max(8)), depth)?;
+                self.budget.spend_on_batch(width, len, depth)?;
                 let mut column = || {
                     (0..len)
                         .map(|_| self.byte().ok().and_then(|tag| self.scalar(tag)))

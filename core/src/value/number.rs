@@ -16,10 +16,17 @@ pub enum Number {
         /// The digits, without the point.
         units: i128,
         /// How many of them follow the point: at most [`Number::SCALE_MAX`].
+        #[cfg_attr(feature = "serde", serde(deserialize_with = "valid_scale"))]
         scale: u8,
     },
     /// A binary float.
     Float(f64),
+}
+
+#[cfg(feature = "serde")]
+fn valid_scale<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+    let scale = Some(serde::Deserialize::deserialize(from)?).filter(|&it| it <= Number::SCALE_MAX);
+    scale.ok_or_else(|| serde::de::Error::custom("a number has over 18 digits after its point"))
 }
 
 const POWERS_OF_TEN: [i64; 19] = {
@@ -33,13 +40,6 @@ const POWERS_OF_TEN: [i64; 19] = {
 };
 
 impl Number {
-    /// Its units and scale, if it is exact and they fit in 64 bits.
-    #[inline(always)]
-    pub(crate) fn short(self) -> Option<(i64, u8)> {
-        let Number::Exact { units, scale } = self else { return None };
-        Some((units.try_into().ok()?, scale))
-    }
-
     /// The most digits after the point that an exact number has.
     pub const SCALE_MAX: u8 = 18;
 
@@ -86,17 +86,29 @@ impl Number {
     /// Compares by magnitude alone. Beside a float, an exact number counts as its nearest float.
     #[inline(always)]
     pub fn compare(self, other: Number) -> Ordering {
-        if let Some(((a, s), (b, t))) = self.short().zip(other.short()) {
-            return (i128::from(a) * Number::unit(t)).cmp(&(i128::from(b) * Number::unit(s)));
-        }
-        match self.aligned(other) {
-            Some((ours, theirs, _)) => ours.cmp(&theirs),
-            None => self.compare_unaligned(other),
+        match self.crossed(&other) {
+            Some([(ours, _), (theirs, _)]) => ours.cmp(&theirs),
+            None => self.compare_long(&other),
         }
     }
 
-    fn compare_unaligned(self, other: Number) -> Ordering {
-        match (self, other) {
+    /// For each of two exact numbers, its units times the other's unit, and its scale, if they fit 64 bits.
+    #[inline(always)]
+    fn crossed(&self, other: &Number) -> Option<[(i64, u8); 2]> {
+        let (&Number::Exact { units: a, scale: s }, &Number::Exact { units: b, scale: t }) =
+            (self, other)
+        else {
+            return None;
+        };
+        let times = |units: i128, scale: u8| {
+            i64::try_from(units).ok()?.checked_mul(*POWERS_OF_TEN.get(usize::from(scale))?)
+        };
+        Some([(times(a, t)?, s), (times(b, s)?, t)])
+    }
+
+    fn compare_long(&self, other: &Number) -> Ordering {
+        match (*self, *other) {
+            _ if let Some((ours, theirs, _)) = self.aligned(*other) => ours.cmp(&theirs),
             (Number::Exact { units: a, scale: s }, Number::Exact { units: b, scale: t }) => {
                 split(a, s).cmp(&split(b, t))
             }
@@ -171,7 +183,10 @@ fn parse_exact(text: &[u8]) -> Option<(i128, u8)> {
 impl Ord for Number {
     #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.compare(*other).then_with(|| match (self, other) {
+        if let Some([ours, theirs]) = self.crossed(other) {
+            return ours.cmp(&theirs);
+        }
+        self.compare_long(other).then_with(|| match (self, other) {
             (Number::Exact { scale: s, .. }, Number::Exact { scale: t, .. }) => s.cmp(t),
             (Number::Exact { .. }, Number::Float(_)) => Ordering::Less,
             (Number::Float(_), Number::Exact { .. }) => Ordering::Greater,

@@ -13,6 +13,7 @@ mod state;
 
 pub(crate) use committer::Committer;
 pub use operator::{CommitTicks, Decision, Finished};
+pub(crate) use record::COUNT_MAX;
 pub use record::Standing;
 pub(crate) use recover::Share;
 pub use recover::{Recovered, Restored};

@@ -8,8 +8,12 @@ use serde_bytes::ByteBuf;
 use crate::job::{MissingName, Tally};
 use crate::sink::Written;
 use crate::time::EventTime;
+use crate::window;
 
 const FORMAT_VERSION: u8 = 1;
+
+/// No count, offset or time comes near this, so sums of stored ones that are below it cannot overflow.
+pub(crate) const COUNT_MAX: u64 = 1 << 60;
 
 /// The results, then the rows set aside.
 pub(super) const OUTPUTS: usize = 2;
@@ -84,11 +88,28 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn decode(bytes: &'a [u8]) -> Result<Record<'a>, String> {
-        match bytes.split_first() {
-            Some((&FORMAT_VERSION, body)) => {
-                postcard::from_bytes(body).map_err(|error| error.to_string())
+        let Some((&FORMAT_VERSION, body)) = bytes.split_first() else {
+            return Err("it has a format that this version lacks".to_owned());
+        };
+        let record: Record = postcard::from_bytes(body).map_err(|error| error.to_string())?;
+        record
+            .is_plausible()
+            .then_some(record)
+            .ok_or_else(|| "it holds a number that cannot be".to_owned())
+    }
+
+    fn is_plausible(&self) -> bool {
+        match self {
+            Record::State { entries, .. } => window::entries(entries)
+                .flatten()
+                .all(|it| it.end == EventTime::MAX || it.end.unsigned_abs() < COUNT_MAX),
+            Record::Commit(commit) => {
+                let Standing { tally: Tally { counted, filtered, set_aside }, bytes_max, .. } =
+                    commit.standing;
+                let lens = commit.written.iter().map(|it| it.len);
+                lens.chain([counted, filtered, set_aside, bytes_max]).all(|count| count < COUNT_MAX)
             }
-            _ => Err("it has a format that this version lacks".to_owned()),
+            _ => true,
         }
     }
 }

@@ -66,7 +66,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, ..crate::seeded() })]
 
     #[test]
-    fn shapes_agree_with_jiter(lines in json_lines(), wanted in prop::sample::subsequence(vec!["a", "A", "n", "n.b", "a.b"], 0..4)) {
+    fn shapes_agree_with_jiter(lines in json_lines(), wanted in prop::sample::subsequence(vec!["a", "A", "n", "n.b", "a.b", "a key that is longer than sixteen bytes"], 0..4)) {
         let fields: Vec<Field> = wanted.iter().map(|path| Field(path.split('.').map(Into::into).collect())).collect();
         let decoder = || Decoder::new(fields.clone(), Vec::new());
         // A decoder's first line always goes to jiter.
@@ -76,7 +76,7 @@ proptest! {
 
     #[test]
     fn the_separator_pass_agrees_with_the_rules(
-        lines in prop::collection::vec(prop::collection::vec(r#"[a-c]{0,30}|"[a, ]{0,30}"|[a ]{0,3}|[a", \t\r\n]{0,4}|"a""b"|"a\nb""#, 2..5), 1..60),
+        lines in prop::collection::vec(prop::collection::vec(r#"[a-c]{0,30}|a{50,140}|"[a, ]{0,30}"|[a ]{0,3}|[a", \t\r\n]{0,4}|"a""b"|"a\nb""#, 2..5), 1..60),
         end in "\r?\n",
     ) {
         let text = lines.iter().map(|cells| cells.join(",")).collect::<Vec<_>>().join(&end).into_bytes();
@@ -89,10 +89,10 @@ proptest! {
             if !cells.as_ref().is_ok_and(|cells| cells.concat().is_empty()) {
                 let cells = cells.ok().filter(|cells| cells.len() >= 3 && cells[3..].concat().is_empty());
                 let scalar = |cell: &String| format!("{:?}", if cell.is_empty() { Scalar::Null } else { Scalar::Text(cell.as_bytes()) });
-                expected.push((record.to_vec(), cells.map(|cells| format!("[{}, {}]", scalar(&cells[2]), scalar(&cells[0])))));
+                expected.push((record.to_vec(), cells.map(|cells| format!("[{0}, {1}, {0}]", scalar(&cells[2]), scalar(&cells[0])))));
             }
         }
-        let mut decoder = Decoder::new(vec!["z".into(), "x".into()], Vec::new());
+        let mut decoder = Decoder::new(vec!["z".into(), "x".into(), "Z".into()], Vec::new());
         prop_assert_eq!(decode(&mut decoder, &layout, &text), expected);
     }
 }

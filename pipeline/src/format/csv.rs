@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::Simd;
 use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
 
 use super::decoder::{Names, Sheet};
-use super::{Field, framing, quoted, scan};
+use super::separators::{Bits, Separators};
+use super::{Field, framing, quoted};
 
 /// Where the fields lie under one header.
 pub(super) struct Table {
@@ -18,11 +19,9 @@ pub(super) struct Table {
     takers: Vec<Vec<usize>>,
     /// How many cells a row needs: empty names at the header's end need none.
     needed: usize,
-    /// For the rows in hand: the position before the first, and of each separator outside quotes.
-    separators: Vec<u32>,
-    /// Where a quote is not simply at one end of its cell.
-    odd_quotes: Vec<usize>,
-    /// Each plain row, and the index of the separator before it.
+    /// Those of the rows in hand.
+    separators: Separators,
+    /// Each plain row, and the place of its next cell.
     plain: Vec<(u32, u32)>,
 }
 
@@ -35,8 +34,8 @@ impl Table {
             }
         }
         let needed = names.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
-        let (separators, odd_quotes, plain) = Default::default();
-        Table { delimiter, takers, needed, separators, odd_quotes, plain }
+        let (separators, plain) = Default::default();
+        Table { delimiter, takers, needed, separators, plain }
     }
 
     pub(super) fn show_names(&self, seen: &mut Names, names: &[String]) {
@@ -44,125 +43,66 @@ impl Table {
         seen.offer(names.iter().cloned());
     }
 
-    pub(super) fn decode(&mut self, sheet: &mut Sheet<'_>, rows: Range<usize>) {
-        let (buffer, records, width) = (sheet.buffer, sheet.records, self.takers.len());
-        let text = records[rows.start].start..records[rows.end - 1].end + 1;
-        let (found, is_bare) =
-            dispatch!(Level::new(), simd => self.find_separators(simd, buffer, text));
-        self.plain.clear();
-        // With no padding or quote at any cell's edge, a row is blank only if it is all separators.
-        let ends = self.separators[..found].iter().skip(width).step_by(width);
-        let is_plain = |(record, &end): (&Range<usize>, &u32)| {
-            record.end == end as usize && record.len() >= width
-        };
-        if is_bare
-            && self.odd_quotes.is_empty()
-            && found == rows.len() * width + 1
-            && records[rows.clone()].iter().zip(ends).all(is_plain)
-        {
-            self.plain
-                .extend(rows.enumerate().map(|(nth, row)| (row as u32, (nth * width) as u32)));
-        } else {
-            self.sort_rows(sheet, rows, found);
-        }
-        let (separators, cut) = (
-            &self.separators[..found],
-            if is_bare { cut_column::<true> } else { cut_column::<false> },
+    pub(super) fn decode(&mut self, simd: impl Simd, sheet: &mut Sheet<'_>, rows: Range<usize>) {
+        let (buffer, records) = (sheet.buffer, sheet.records);
+        let origin = records[rows.start].start;
+        let text = origin..records[rows.end - 1].end + 1;
+        simd.vectorize(
+            #[inline(always)]
+            || self.separators.find(simd, buffer, text, self.delimiter),
         );
-        for (index, takers) in self.takers.iter().enumerate() {
-            for &taker in takers {
-                cut(
-                    buffer,
-                    &separators[index.min(found)..],
-                    &self.plain,
-                    sheet.columns[taker].cells_mut(),
-                );
+        for row in simd.vectorize(
+            #[inline(always)]
+            || self.sort_rows(sheet, rows, origin),
+        ) {
+            if let Err(reason) = self.decode_row(sheet, row) {
+                sheet.dropped.push((row, reason));
             }
+        }
+        let (bits, plain, mut next) = (self.separators.bits(), &mut self.plain[..], 0);
+        for (cell, takers) in self.takers.iter().enumerate() {
+            let Some((&first, others)) = takers.split_first() else { continue };
+            let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
+            simd.vectorize(
+                #[inline(always)]
+                || cut_column(buffer, origin, bits, skipped, plain, cells),
+            );
+            for &other in others {
+                for row in plain.iter().map(|(row, _)| *row as usize) {
+                    sheet.columns[other].cells_mut()[row] = sheet.columns[first].cells()[row];
+                }
+            }
+            next = cell + 1;
         }
     }
 
-    /// Lists the rows that are plain, and decodes the others.
-    fn sort_rows(&mut self, sheet: &mut Sheet<'_>, rows: Range<usize>, found: usize) {
-        let (buffer, records, width) = (sheet.buffer, sheet.records, self.takers.len());
-        let (separators, mut odd_quotes, mut at) =
-            (&self.separators[..found], &self.odd_quotes[..], 0);
-        for (row, Range { start, end }) in rows.clone().zip(records[rows].iter().cloned()) {
-            while separators.get(at).is_some_and(|before| (before.wrapping_add(1) as usize) < start)
-            {
-                at += 1;
-            }
-            let mut odd = false;
+    /// Lists the rows that are plain, and gives the others.
+    #[inline(always)]
+    fn sort_rows(&mut self, sheet: &Sheet<'_>, rows: Range<usize>, origin: usize) -> Vec<usize> {
+        let (separators, width) = (&self.separators, self.takers.len() as u32);
+        let (mut odd_quotes, mut next, mut others) =
+            (&separators.odd_quotes[..], (0, Some(0)), Vec::new());
+        let filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
+        self.plain.clear();
+        for (row, record) in rows.clone().zip(&sheet.records[rows]) {
+            let (start, end, mut odd) = (record.start - origin, record.end - origin, false);
             while let [first, rest @ ..] = odd_quotes
                 && *first <= end
             {
                 (odd, odd_quotes) = (odd || *first >= start, rest);
             }
-            let filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
-            if separators.get(at + width) == Some(&(end as u32))
-                && separators[at].wrapping_add(1) as usize == start
-                && !(odd || buffer[start] == 0 || buffer[start..end].iter().all(filler))
+            let before = if start == next.0 { next.1 } else { separators.through(start - 1) };
+            next = (end + 1, separators.through(end));
+            let text = &sheet.buffer[record.clone()];
+            if before.is_some_and(|before| next.1 == Some(before + width))
+                && !(odd || text.iter().all(filler) || text[0] == 0)
             {
-                self.plain.push((row as u32, at as u32));
-                at += width;
-            } else if let Err(reason) = self.decode_row(sheet, row) {
-                sheet.dropped.push((row, reason));
+                self.plain.push((row as u32, start as u32));
+            } else {
+                others.push(row);
             }
         }
-    }
-
-    /// Fills `separators` and `odd_quotes`. Says how many of the first there are, and whether all cells
-    /// are bare: without padding or quotes at their edges.
-    #[inline(always)]
-    fn find_separators(
-        &mut self,
-        simd: impl Simd,
-        buffer: &[u8],
-        text: Range<usize>,
-    ) -> (usize, bool) {
-        let (delimiter, mut found) = (self.delimiter, 1);
-        let (mut inside, mut after_separator, mut after_close, mut after_low, mut dressed) =
-            (0, 1, 0, 0, 0);
-        self.odd_quotes.clear();
-        self.separators.resize(self.separators.len().max(text.len() + 256), 0);
-        self.separators[0] = (text.start as u32).wrapping_sub(1);
-        let (separators, end) = (&mut self.separators[..], text.end);
-        for (block, start) in buffer[text.start..].as_chunks().0.iter().zip(text.step_by(64)) {
-            let mut marks = scan::marks(
-                simd,
-                block,
-                #[inline(always)]
-                |lanes| lanes.either(delimiter, b'\n'),
-            );
-            let quotes = scan::marks(
-                simd,
-                block,
-                #[inline(always)]
-                |lanes| lanes.equal(b'"'),
-            );
-            if quotes | inside | after_close != 0 {
-                let quoted = scan::quoted(quotes, &mut inside);
-                marks &= !quoted;
-                let (opens, closes) = (quotes & quoted, quotes & !quoted);
-                let mut odd =
-                    opens & !(marks << 1 | after_separator) | (closes << 1 | after_close) & !marks;
-                after_close = closes >> 63;
-                while odd != 0 {
-                    let at = start + odd.trailing_zeros() as usize;
-                    self.odd_quotes.extend((!buffer[at..].starts_with(b"\r\n")).then_some(at));
-                    odd &= odd - 1;
-                }
-            }
-            let low = scan::marks(
-                simd,
-                block,
-                #[inline(always)]
-                |lanes| lanes.at_most(b'"'),
-            ) & !marks;
-            dressed |= low & (marks << 1 | after_separator) | marks & (low << 1 | after_low);
-            (after_separator, after_low) = (marks >> 63, low >> 63);
-            found += scan::places::<6>(marks, start, &mut separators[found..]);
-        }
-        (1 + separators[1..found].partition_point(|&at| (at as usize) < end), dressed == 0)
+        others
     }
 
     fn decode_row(&self, sheet: &mut Sheet<'_>, row: usize) -> Result<(), Option<String>> {
@@ -246,23 +186,31 @@ fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
     (!whole.is_empty() && !fraction.is_empty()).then_some((whole, fraction))
 }
 
-/// Sets the cell of each `plain` row to the text after its separator.
-#[inline(never)]
-fn cut_column<const IS_BARE: bool>(
+/// Moves each `plain` row past `skipped` cells and one more, which becomes its cell.
+#[inline(always)]
+fn cut_column(
     buffer: &[u8],
-    separators: &[u32],
-    plain: &[(u32, u32)],
+    origin: usize,
+    bits: Bits<'_>,
+    skipped: u32,
+    plain: &mut [(u32, u32)],
     cells: &mut [Cell],
 ) {
-    for &(row, at) in plain {
-        let bounds = &separators[at as usize..at as usize + 2];
-        let mut text = bounds[0].wrapping_add(1) as usize..bounds[1] as usize;
+    if skipped > 0 {
+        for (_, at) in &mut *plain {
+            *at = bits.nth(*at as usize, skipped - 1) as u32 + 1;
+        }
+    }
+    for (row, at) in plain {
+        let end = bits.nth(*at as usize, 0);
+        let mut text = origin + *at as usize..origin + end;
         // Neither padding nor a quote is above this, and nearly all else is.
-        if !IS_BARE && (text.is_empty() || buffer[text.start].min(buffer[text.end - 1]) <= b'"') {
+        if text.is_empty() || buffer[text.end - 1].min(buffer[text.start]) <= b'"' {
             text = undress(buffer, text);
         }
-        cells[row as usize] =
+        cells[*row as usize] =
             if text.is_empty() { Cell::Null } else { Cell::Text(Span::shared(text)) };
+        *at = end as u32 + 1;
     }
 }
 

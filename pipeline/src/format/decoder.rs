@@ -92,7 +92,7 @@ impl Decoder {
         let place = |record: &Range<usize>| chunk.place(record.clone());
         let mut malformed = Vec::new();
         if chunk.range.len() > RECORD_BYTES_MAX
-            || simdutf8::basic::from_utf8(chunk.bytes()).is_err()
+            || !chunk.is_ascii && simdutf8::basic::from_utf8(chunk.bytes()).is_err()
         {
             records.retain(|record| {
                 let reason = unreadable(&buffer[record.clone()]);
@@ -112,7 +112,7 @@ impl Decoder {
             Layout::Delimited { delimiter, names } => {
                 let mut table = csv::Table::new(*delimiter, names, &self.fields);
                 table.show_names(&mut self.names, names);
-                groups.for_each(|rows| table.decode(&mut sheet, rows));
+                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows)));
                 table.read_decimal_commas(&mut sheet);
             }
         }

@@ -14,6 +14,8 @@ use super::{Layout, RECORD_BYTES_MAX, scan};
 pub(crate) struct Survey {
     /// Where its line feeds are.
     pub(crate) line_feeds: Vec<u32>,
+    /// Whether it is all ASCII, and so need not be checked to be UTF-8.
+    pub(crate) is_ascii: bool,
     /// Whether each line between the first of them and the last is a record.
     simple: bool,
 }
@@ -33,6 +35,7 @@ impl Survey {
         last[0][..rest.len()].copy_from_slice(rest);
         // The block may start inside quotes. Its lines are records if all end on the same side of them.
         let (mut inside, mut feeds_inside, mut feeds_outside) = (0, 0, 0);
+        let mut all = scan::Lanes::at(simd, &last[0], 0);
         for some in blocks.chunks(32).chain([&last[..]]) {
             line_feeds.resize(line_feeds.len().max(found + 64 * some.len()), 0);
             let places = &mut line_feeds[..];
@@ -55,12 +58,13 @@ impl Survey {
                     (feeds_inside, feeds_outside) =
                         (feeds_inside | feeds & quoted, feeds_outside | feeds & !quoted);
                 }
-                found += scan::places::<1>(feeds, at, &mut places[found..]);
-                at += 64;
+                found += scan::places(feeds, at, &mut places[found..]);
+                (at, all) = (at + 64, all.or(simd, bytes));
             }
         }
         line_feeds.truncate(found);
-        Survey { simple: found > 0 && (feeds_inside == 0 || feeds_outside == 0), line_feeds }
+        let simple = found > 0 && (feeds_inside == 0 || feeds_outside == 0);
+        Survey { line_feeds, is_ascii: all.is_ascii(), simple }
     }
 
     /// How much of `text` is whole records, if it starts one and has the block from `carried` on.

@@ -4,10 +4,8 @@
 //! escape, a wanted name that comes twice, deep nesting. Such a line goes to the
 //! [`Walker`](super::json::Walker), with which this only ever agrees.
 
-use std::ops::Range;
-
 use fearless_simd::Simd;
-use tidemill_core::value::{Cell, Column, Span};
+use tidemill_core::value::{Cell, Span};
 
 use super::Field;
 use super::decoder::Sheet;
@@ -15,36 +13,48 @@ use super::field::{fingerprint, likeness};
 use super::json::{self, OPEN_DEPTH};
 use super::values::{any_value, plain_number, plain_string};
 
-/// Each wanted name has a bit in a word.
-const NAMES_MAX: usize = 64;
+/// Each wanted name has a slot, and a bit in a word.
+const SLOTS: usize = 64;
+/// The slot of all other names. Writing their values too spares a mispredicted branch.
+const UNWANTED: usize = 0;
 
-/// The names that are wanted of one object.
 #[derive(Debug)]
 pub(super) struct Members {
-    /// For each fingerprint, the first of `wanted` that may have it, or else a place past their end.
+    root: Object,
+    /// For an object of which nothing is wanted.
+    nothing: Object,
+    /// The slot of each column.
+    slots: Vec<usize>,
+    cells: [Cell; SLOTS],
+}
+
+/// The names that are wanted of one object, after one that stands for all others.
+#[derive(Debug)]
+struct Object {
+    /// For each fingerprint, the first of `names` that may have it.
     first: [u8; 256],
-    wanted: Vec<Wanted>,
+    names: Vec<Name>,
 }
 
 #[derive(Debug)]
-struct Wanted {
-    name: String,
-    /// The name as a number, if it has at most sixteen bytes.
-    short: Option<u128>,
-    bit: u64,
-    /// The columns that take its value.
-    columns: Vec<usize>,
-    inside: Option<Box<Members>>,
+struct Name {
+    text: String,
+    /// Sixteen bytes start with this name and its closing quote if, under `mask`, they are these.
+    start: u128,
+    mask: u128,
+    slot: usize,
+    inside: Option<Box<Object>>,
 }
 
 /// One row, as it is being decoded.
-struct Row<'a, 'b> {
-    sheet: &'a mut Sheet<'b>,
-    index: usize,
+struct Row<'a> {
+    buffer: &'a [u8],
     end: usize,
-    /// The wanted names that it has had.
+    /// [`Cell::Json`] stands for any value that is still to be read.
+    cells: &'a mut [Cell; SLOTS],
+    /// The slots that it has filled.
     seen: u64,
-    found: &'a [bool],
+    nothing: &'a Object,
 }
 
 #[inline(always)]
@@ -52,86 +62,102 @@ fn bucket(name: &[u8]) -> usize {
     (fingerprint(name).wrapping_mul(0x9e37_79b1) >> 24) as usize
 }
 
-/// The first `len` of `bytes`, unless that is more than sixteen. A name never ends in NUL.
-#[inline(always)]
-fn short(bytes: &[u8], len: usize) -> Option<u128> {
-    let beyond = 16usize.checked_sub(len)? as u32;
-    Some(u128::from_le_bytes(*bytes.first_chunk()?) & u128::MAX.unbounded_shr(8 * beyond))
-}
+impl Members {
+    /// `None` if there are too many names for this path.
+    pub(super) fn of(fields: &[Field]) -> Option<Members> {
+        let (mut root, mut free, mut slots) = (Object::new(), UNWANTED + 1..SLOTS, Vec::new());
+        for Field(path) in fields {
+            let (last, parents) = path.split_last()?;
+            let mut object = &mut root;
+            for name in parents {
+                object = object.want(name, &mut free)?.inside.get_or_insert(Object::new().into());
+            }
+            slots.push(object.want(last, &mut free)?.slot);
+        }
+        Some(Members { root, nothing: Object::new(), slots, cells: [Cell::Null; SLOTS] })
+    }
 
-impl Row<'_, '_> {
-    /// `None` if the name has come before, or has never been found by the walker.
-    #[inline(always)]
-    fn put(&mut self, wanted: Option<&Wanted>, cell: impl Fn(&mut Column) -> Cell) -> Option<()> {
-        let Some(Wanted { bit, columns, .. }) = wanted else { return Some(()) };
-        (self.seen & bit == 0).then(|| self.seen |= bit)?;
-        for &column in columns {
-            let column = self.found[column].then_some(&mut self.sheet.columns[column])?;
-            column.cells_mut()[self.index] = cell(column);
+    /// Fills the cells of a row, unless it is unusual or has a field that has not been `found` yet.
+    pub(super) fn decode(
+        &mut self,
+        simd: impl Simd,
+        sheet: &mut Sheet<'_>,
+        index: usize,
+        found: &[bool],
+    ) -> Option<()> {
+        let (buffer, record) = (sheet.buffer, sheet.records[index].clone());
+        let mut row = Row {
+            buffer,
+            end: record.end,
+            cells: &mut self.cells,
+            seen: 0,
+            nothing: &self.nothing,
+        };
+        (buffer[record.start] == b'{').then_some(())?;
+        let end = self.root.read(simd, &mut row, record.start, 0)?;
+        matches!(buffer.get(end..record.end)?, b"" | b"\r").then_some(())?;
+        for ((column, &slot), found) in sheet.columns.iter_mut().zip(&self.slots).zip(found) {
+            column.cells_mut()[index] = match row.cells[slot] {
+                _ if row.seen >> slot & 1 == 0 => Cell::Null,
+                _ if !found => return None,
+                Cell::Json(value) => json::cell(buffer, value.range(), column),
+                cell => cell,
+            };
         }
         Some(())
     }
 }
 
-impl Members {
-    const NONE: Members = Members { first: [u8::MAX; 256], wanted: Vec::new() };
-
-    /// `None` if there are too many names for this path.
-    pub(super) fn of(fields: &[Field]) -> Option<Members> {
-        let (mut all, mut bits) = (Members::NONE, 0..NAMES_MAX);
-        for (column, Field(path)) in fields.iter().enumerate() {
-            let (last, parents) = path.split_last()?;
-            let mut members = &mut all;
-            for name in parents {
-                members =
-                    members.want(name, &mut bits)?.inside.get_or_insert(Box::new(Members::NONE));
-            }
-            members.want(last, &mut bits)?.columns.push(column);
-        }
-        Some(all)
+impl Object {
+    fn new() -> Object {
+        let any = Name { text: String::new(), start: 0, mask: 0, slot: UNWANTED, inside: None };
+        Object { first: [0; 256], names: vec![any] }
     }
 
-    fn want(&mut self, name: &str, bits: &mut impl Iterator<Item = usize>) -> Option<&mut Wanted> {
+    fn want(&mut self, text: &str, free: &mut impl Iterator<Item = usize>) -> Option<&mut Name> {
         // Two spellings of one name would each have to take the better match.
-        if let Some(at) = self.wanted.iter().position(|it| likeness(&it.name, name).is_some()) {
-            return Some(&mut self.wanted[at]).filter(|it| it.name == name);
+        if let Some(at) = self.alike(text.as_bytes()) {
+            return Some(&mut self.names[at]).filter(|it| it.text == text);
         }
-        let first = &mut self.first[bucket(name.as_bytes())];
-        *first = (self.wanted.len() as u8).min(*first);
-        let short = short(&[name.as_bytes(), &[0; 16]].concat(), name.len())
-            .filter(|_| !name.ends_with('\0'));
-        let (name, bit) = (name.to_owned(), 1 << bits.next()?);
-        Some(self.wanted.push_mut(Wanted { name, short, bit, columns: Vec::new(), inside: None }))
+        let first = &mut self.first[bucket(text.as_bytes())];
+        *first = if *first == 0 { self.names.len() as u8 } else { *first };
+        // These are not UTF-8, and so start no name.
+        let (mut start, mut mask) = (u128::MAX, u128::MAX);
+        if text.len() < 16 && !text.contains('"') {
+            start = text.bytes().rfold(b'"'.into(), |start, byte| start << 8 | u128::from(byte));
+            mask >>= 8 * (15 - text.len());
+        }
+        Some(self.names.push_mut(Name {
+            text: text.to_owned(),
+            start,
+            mask,
+            slot: free.next()?,
+            inside: None,
+        }))
     }
 
-    /// Fills the cells of a row, and says whether it could. It cannot if the row has a field that has
-    /// not been `found` yet.
-    pub(super) fn decode(
-        &self,
-        simd: impl Simd,
-        sheet: &mut Sheet<'_>,
-        index: usize,
-        found: &[bool],
-    ) -> bool {
-        let (buffer, record) = (sheet.buffer, sheet.records[index].clone());
-        sheet.columns.iter_mut().for_each(|column| column.cells_mut()[index] = Cell::Null);
-        let mut row = Row { sheet, index, end: record.end, seen: 0, found };
-        let end =
-            (buffer[record.start] == b'{').then(|| self.object(simd, &mut row, record.start, 0));
-        end.flatten().is_some_and(|end| matches!(buffer.get(end..record.end), Some(b"" | b"\r")))
+    #[inline(never)]
+    fn alike(&self, text: &[u8]) -> Option<usize> {
+        let text = str::from_utf8(text).ok()?;
+        (1..self.names.len()).find(|&at| likeness(&self.names[at].text, text).is_some())
+    }
+
+    /// The name in the first `len` bytes of `rest`.
+    #[inline(always)]
+    fn find(&self, rest: &[u8], len: usize) -> Option<&Name> {
+        let likely = &self.names[usize::from(self.first[bucket(&rest[..len])])];
+        if u128::from_le_bytes(*rest.first_chunk()?) & likely.mask == likely.start {
+            return Some(likely);
+        }
+        std::hint::cold_path();
+        self.names.get(self.alike(&rest[..len]).unwrap_or(0))
     }
 
     /// The end of the object that starts at `at`.
-    fn object(
-        &self,
-        simd: impl Simd,
-        row: &mut Row<'_, '_>,
-        at: usize,
-        depth: usize,
-    ) -> Option<usize> {
+    fn read(&self, simd: impl Simd, row: &mut Row<'_>, at: usize, depth: usize) -> Option<usize> {
         simd.vectorize(
             #[inline(always)]
-            || self.members(simd, row, at, depth),
+            move || self.members(simd, row, at, depth),
         )
     }
 
@@ -139,11 +165,11 @@ impl Members {
     fn members(
         &self,
         simd: impl Simd,
-        row: &mut Row<'_, '_>,
+        row: &mut Row<'_>,
         mut at: usize,
         depth: usize,
     ) -> Option<usize> {
-        let buffer = row.sheet.buffer;
+        let buffer = row.buffer;
         // A branch that is always right lets the processor read on at once.
         let after_space = |at: usize| {
             if buffer[at] == b' ' {
@@ -156,22 +182,29 @@ impl Members {
             return Some(at + 2);
         }
         loop {
-            let name = after_space(at + 1);
-            let colon = plain_string(simd, buffer, name).filter(|&colon| buffer[colon] == b':')?;
-            let (wanted, start) = (self.find(buffer, name + 1..colon - 1), after_space(colon + 1));
-            at = if let Some(end) = plain_string(simd, buffer, start) {
-                row.put(wanted, |_| Cell::Text(Span::shared(start + 1..end - 1))).map(|()| end)?
-            } else if let Some((number, end)) = plain_number(buffer, start) {
-                row.put(wanted, |_| number).map(|()| end)?
+            let quote = after_space(at + 1);
+            let colon = plain_string(simd, buffer, quote).filter(|&colon| buffer[colon] == b':')?;
+            let (name, start) =
+                (self.find(&buffer[quote + 1..], colon - quote - 2)?, after_space(colon + 1));
+            let (slot, bit) = (name.slot % SLOTS, 1 << name.slot & !(1 << UNWANTED));
+            (row.seen & bit == 0).then(|| row.seen |= bit)?;
+            if let Some(end) = plain_string(simd, buffer, start) {
+                (row.cells[slot], at) = (Cell::Text(Span::shared(start + 1..end - 1)), end);
+            } else if let Some(number) = plain_number(buffer, start) {
+                (row.cells[slot], at) = number;
             } else {
-                let end = if buffer[start] == b'{' && depth + 1 < OPEN_DEPTH {
-                    let inside = wanted.and_then(|it| it.inside.as_deref()).unwrap_or(&NOTHING);
-                    inside.object(simd, row, start, depth + 1)?
+                at = if buffer[start] == b'{' && depth + 1 < OPEN_DEPTH {
+                    name.inside.as_deref().unwrap_or(row.nothing).read(
+                        simd,
+                        row,
+                        start,
+                        depth + 1,
+                    )?
                 } else {
                     any_value(simd, buffer, start..row.end, false)?
                 };
-                row.put(wanted, |column| json::cell(buffer, start..end, column)).map(|()| end)?
-            };
+                row.cells[slot] = Cell::Json(Span::shared(start..at));
+            }
             match buffer[at] {
                 b',' => {}
                 b'}' => return Some(at + 1),
@@ -179,20 +212,4 @@ impl Members {
             }
         }
     }
-
-    #[inline(always)]
-    fn find(&self, buffer: &[u8], name: Range<usize>) -> Option<&Wanted> {
-        let (short, name) = (short(&buffer[name.start..], name.len()), &buffer[name]);
-        let candidates = self.wanted.get(self.first[bucket(name)].into()..)?;
-        let exact = candidates.first().filter(|first| short.is_some() && first.short == short);
-        exact.or_else(|| alike(candidates, name))
-    }
 }
-
-#[inline(never)]
-fn alike<'a>(candidates: &'a [Wanted], name: &[u8]) -> Option<&'a Wanted> {
-    let name = str::from_utf8(name).ok()?;
-    candidates.iter().find(|wanted| likeness(&wanted.name, name).is_some())
-}
-
-static NOTHING: Members = Members::NONE;

@@ -14,6 +14,7 @@ mod layout;
 mod members;
 pub(crate) mod number;
 mod scan;
+mod separators;
 mod shape;
 mod step;
 mod values;
@@ -45,6 +46,8 @@ pub struct Chunk {
     pub(crate) range: Range<usize>,
     /// Where in `buffer` the first records end, as far as that is already known.
     pub(crate) ends: Arc<[u32]>,
+    /// Whether the records are known to be ASCII.
+    pub(crate) is_ascii: bool,
 }
 
 impl Chunk {
@@ -58,6 +61,7 @@ impl Chunk {
             buffer,
             range: 0..bytes.len(),
             ends: Arc::default(),
+            is_ascii: false,
         }
     }
 

@@ -32,8 +32,14 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub(super) fn at_most(self, byte: u8) -> u32 {
-        self.0.simd_le(byte).to_bitmask() as u32
+    pub(super) fn is_ascii(self) -> bool {
+        self.0.simd_le(0x7f).to_bitmask() as u32 == u32::MAX
+    }
+
+    /// With every bit that is set in the same lane of `bytes`.
+    #[inline(always)]
+    pub(super) fn or(self, simd: S, bytes: &[u8; 64]) -> Self {
+        Lanes(self.0 | Lanes::at(simd, bytes, 0).0 | Lanes::at(simd, bytes, LANES).0)
     }
 
     #[inline(always)]
@@ -68,24 +74,17 @@ pub(super) fn marks<S: Simd>(simd: S, bytes: &[u8; 64], question: impl Fn(Lanes<
         | u64::from(question(Lanes::at(simd, bytes, LANES))) << LANES
 }
 
-/// Writes the place of each of `marks`, counted from `start`, and says how many there are. `N` are
-/// written at a time whether or not there are so many, which spares a mispredicted branch.
+/// Writes the place of each of `marks`, counted from `start`, and says how many there are. The first is
+/// written whether or not it is there, which spares a mispredicted branch.
 #[inline(always)]
-pub(super) fn places<const N: usize>(mut marks: u64, start: usize, out: &mut [u32]) -> usize {
+pub(super) fn places(mut marks: u64, start: u32, out: &mut [u32]) -> usize {
     let count = marks.count_ones() as usize;
-    let mut write = |some: &mut [u32]| {
-        for place in some {
-            *place = start as u32 + marks.trailing_zeros();
-            marks &= marks.wrapping_sub(1);
+    out[0] = start + marks.trailing_zeros();
+    if count > 1 {
+        for place in &mut out[1..count] {
+            marks &= marks - 1;
+            *place = start + marks.trailing_zeros();
         }
-    };
-    write(&mut out[..N]);
-    if count > N {
-        out[N..count.next_multiple_of(N)]
-            .as_chunks_mut::<N>()
-            .0
-            .iter_mut()
-            .for_each(|some| write(some));
     }
     count
 }

@@ -71,8 +71,8 @@ impl Shapes {
         while let Some(row) = self.pending.pop() {
             let lesson = self.walks_until_lesson == 0 && self.rest == 0;
             self.walks_until_lesson = self.walks_until_lesson.saturating_sub(1);
-            let quick = self.members.as_ref().filter(|_| !lesson);
-            if quick.is_some_and(|members| members.decode(simd, sheet, row, &names.found)) {
+            let quick = self.members.as_mut().filter(|_| !lesson);
+            if quick.and_then(|members| members.decode(simd, sheet, row, &names.found)).is_some() {
                 continue;
             }
             walker.names = (lesson && names.wants_offers()).then(Vec::new);

@@ -39,6 +39,8 @@ pub(super) struct Evaluator<'a> {
     chunk: Option<&'a Chunk>,
     tools: &'a mut Tools,
     known: Vec<(&'a Expr, Arc<Column>)>,
+    /// The columns that were found to have nothing but numbers and nulls.
+    numeric: Vec<Arc<Column>>,
 }
 
 /// How many results are remembered. Looking among more would cost more than it saves.
@@ -49,7 +51,7 @@ pub(super) const RANK_BYTES: usize = 10;
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(batch: &'a Batch, chunk: Option<&'a Chunk>, tools: &'a mut Tools) -> Self {
-        Evaluator { batch, chunk, tools, known: Vec::new() }
+        Evaluator { batch, chunk, tools, known: Vec::new(), numeric: Vec::new() }
     }
 
     pub(super) fn eval(&mut self, expr: &'a Expr) -> Arc<Column> {
@@ -73,9 +75,24 @@ impl<'a> Evaluator<'a> {
         column
     }
 
+    fn is_numeric(&mut self, column: &Arc<Column>) -> bool {
+        if self.numeric.iter().any(|known| Arc::ptr_eq(known, column)) {
+            return true;
+        }
+        let is_numeric = column
+            .cells()
+            .iter()
+            .all(|cell| matches!(cell, Cell::Exact(..) | Cell::Null | Cell::Float(_)));
+        self.numeric.extend((is_numeric && self.numeric.len() < KNOWN_MAX).then(|| column.clone()));
+        is_numeric
+    }
+
     /// `subject` is the first argument, for messages.
     fn call(&mut self, op: &Op, subject: &Expr, inputs: &[Arc<Column>]) -> Arc<Column> {
         let (input, rows) = (&inputs[0], self.batch.rows());
+        if matches!(op, Op::Numerals | Op::Number | Op::Ranked) && self.is_numeric(input) {
+            return input.clone();
+        }
         let Tools { times, panes, zone, plain, nulls_known, functions, failure } = &mut *self.tools;
         let mut fault =
             |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
@@ -84,14 +101,6 @@ impl<'a> Evaluator<'a> {
             };
         Arc::new(match op {
             Op::Numerals => return numerals(input),
-            Op::Number
-                if input
-                    .cells()
-                    .iter()
-                    .all(|cell| matches!(cell, Cell::Exact(..) | Cell::Null | Cell::Float(_))) =>
-            {
-                return input.clone();
-            }
             Op::Number => map(input, |value, out| match value {
                 Scalar::Number(_) => out.store(value),
                 Scalar::Bool(flag) => Cell::Exact(0, flag.into()),
@@ -191,7 +200,9 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Op::Unranked => map(input, |value, out| match value {
-                Scalar::Text(ranked) => out.store(Scalar::Text(&ranked[RANK_BYTES..])),
+                Scalar::Text(ranked) => {
+                    out.store(Scalar::Text(ranked.get(RANK_BYTES..).unwrap_or_default()))
+                }
                 _ => out.store(value),
             }),
             Op::In(sorted) => {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tidemill_core::Number;
-use tidemill_core::value::{Cell, Column, Scalar};
+use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
@@ -62,13 +62,16 @@ fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
     }
 }
 
-/// Takes the next value off a key that [`of`] made.
+/// Takes the next value off a key. It is a fault if [`of`] has not made the key.
 #[inline]
 pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
-    fn fixed<const N: usize>(key: &mut &[u8], head: usize) -> [u8; N] {
-        let (bytes, rest) = key[head..].split_first_chunk().expect("a key holds whole values");
-        *key = rest;
-        *bytes
+    try_take(key).unwrap_or(Scalar::Fault(Fault::Invalid, b"a stored key is damaged"))
+}
+
+#[inline]
+fn try_take<'a>(key: &mut &'a [u8]) -> Option<Scalar<'a>> {
+    fn fixed<const N: usize>(key: &mut &[u8], head: usize) -> Option<[u8; N]> {
+        key.split_off(..head + N)?.last_chunk().copied()
     }
     let text = |key: &mut &'a [u8], head: usize| {
         let len = memchr::memchr(END, key).unwrap_or(key.len());
@@ -76,22 +79,23 @@ pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
         *key = key.get(len + 1..).unwrap_or_default();
         text
     };
-    match **key {
+    Some(match **key {
         [tag @ (FALSE | TRUE | NULL), ref rest @ ..] => {
             *key = rest;
             if tag == NULL { Scalar::Null } else { Scalar::Bool(tag == TRUE) }
         }
-        [EXACT, scale, ..] => {
-            Scalar::Number(Number::exact(i64::from_le_bytes(fixed(key, 2)).into(), scale))
+        [EXACT, scale @ ..=Number::SCALE_MAX, ..] => {
+            Scalar::Number(Number::exact(i64::from_le_bytes(fixed(key, 2)?).into(), scale))
         }
-        [WIDE, scale, ..] => {
-            Scalar::Number(Number::exact(i128::from_le_bytes(fixed(key, 2)), scale))
+        [WIDE, scale @ ..=Number::SCALE_MAX, ..] => {
+            Scalar::Number(Number::exact(i128::from_le_bytes(fixed(key, 2)?), scale))
         }
-        [FLOAT, ..] => Scalar::Number(Number::Float(f64::from_le_bytes(fixed(key, 1)))),
-        [TIME, ..] => Scalar::Timestamp(i64::from_le_bytes(fixed(key, 1))),
+        [EXACT | WIDE, ..] => return None,
+        [FLOAT, ..] => Scalar::Number(Number::Float(f64::from_le_bytes(fixed(key, 1)?))),
+        [TIME, ..] => Scalar::Timestamp(i64::from_le_bytes(fixed(key, 1)?)),
         [JSON, ..] => Scalar::Json(text(key, 1)),
         _ => Scalar::Text(text(key, 0)),
-    }
+    })
 }
 
 /// A row that waits to be ranked, as the key of a group.
@@ -172,6 +176,13 @@ mod tests {
         values.extend(["", "a", "a\0", "ab", "é"].map(text));
         values.extend([Scalar::Json(b"[]"), Scalar::Null]);
         values
+    }
+
+    #[test]
+    fn a_damaged_key_is_a_fault() {
+        for mut key in [&[TIME, 1][..], &[WIDE], &[EXACT, 19, 0, 0, 0, 0, 0, 0, 0, 0]] {
+            assert!(matches!(take(&mut key), Scalar::Fault(..)));
+        }
     }
 
     #[test]

@@ -203,11 +203,10 @@ impl Desk {
             let waits =
                 program.grouping.is_some() || program.ranking.selection.per_window.is_some();
             let closed = if waits { self.notes.watermark } else { time::EventTime::MIN };
-            for (row, cell) in times.cells().iter().enumerate() {
+            let is_timely = |cell: &Cell| matches!(*cell, Cell::Timestamp(at) if at >= closed);
+            for (row, cell) in times.cells().iter().enumerate().filter(|(_, it)| !is_timely(it)) {
                 let why = match *cell {
-                    Cell::Timestamp(at) if at >= closed || panes.of(at).late_from > closed => {
-                        continue;
-                    }
+                    Cell::Timestamp(at) if panes.of(at).late_from > closed => continue,
                     Cell::Timestamp(_)
                         if matches!(panes.windowing(), time::Windowing::Session(_)) =>
                     {

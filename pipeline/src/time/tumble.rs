@@ -61,7 +61,7 @@ impl Tumble {
     fn find(&self, time: EventTime) -> Range<EventTime> {
         let aligned = |origin: i64, size: i64| {
             let start = time - (time - origin).rem_euclid(size);
-            start..start + size
+            start..start.saturating_add(size)
         };
         let utc = self.zone == TimeZone::UTC;
         match self.size {

@@ -170,10 +170,10 @@ impl<A: Aggregation> Owner<A> {
             });
             let mut rest = &parts[..];
             while let [(first, (_, last)), ..] = rest {
-                let mut end = last + gap;
+                let mut end = last.saturating_add(gap);
                 let joins = |(slot, (start, last)): &&(usize, (EventTime, EventTime))| {
                     let joins = *start < end && groups.group(*slot).1 == groups.group(*first).1;
-                    end = if joins { end.max(last + gap) } else { end };
+                    end = if joins { end.max(last.saturating_add(gap)) } else { end };
                     joins
                 };
                 let session;

@@ -229,9 +229,24 @@ impl Hash for Print {
 
 #[cfg(test)]
 mod tests {
-    use tidemill_core::saw::Count;
+    use tidemill_core::Number;
+    use tidemill_core::saw::{Count, Max, Sum, Variance};
 
     use super::*;
+
+    #[test]
+    fn an_export_that_no_saw_could_give_is_refused() {
+        fn merges<S: SawColumn>(saws: S, export: impl Serialize) -> bool {
+            Groups::new(saws).merge(0, &postcard::to_stdvec(&("key", export)).unwrap()).is_ok()
+        }
+        let sum = |scale: u8| merges(Vec::<Sum>::new(), (1i128, Some(scale), None::<()>));
+        let greatest = |scale| merges(Vec::<Max<Number>>::new(), Some(Number::exact(1, scale)));
+        let variance = |first: u8, limb: i128| {
+            merges(Vec::<Variance>::new(), (2u64, [(first, vec![limb]), (0, vec![])], false))
+        };
+        assert!(sum(18) && greatest(18) && variance(127, 1));
+        assert!(!(sum(19) || greatest(19) || variance(128, 1) || variance(0, i128::MAX)));
+    }
 
     #[test]
     fn keys_that_differ_in_any_byte_or_in_length_have_slots_of_their_own() {

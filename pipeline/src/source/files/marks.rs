@@ -10,6 +10,7 @@ use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
+use crate::commit::COUNT_MAX;
 
 pub(super) const MARK_BYTES: usize = 512;
 /// Each of this many rows has a mark: logs often start with the same few.
@@ -98,6 +99,12 @@ impl Marks {
         [&self.first].into_iter().chain(&self.spread).chain(&self.last)
     }
 
+    /// Whether reading some file could have given these.
+    pub(super) fn are_plausible(&self) -> bool {
+        self.all().all(|mark| (mark.len.into()..COUNT_MAX).contains(&mark.end))
+            && self.spread.iter().all(|mark| mark.end >= self.first.start())
+    }
+
     /// The marks of a file that shares the bytes before `end` with this one.
     pub(super) fn until(&self, end: Mark) -> Marks {
         let spread = self.spread.iter().copied().filter(|mark| mark.end <= end.end).collect();
@@ -139,6 +146,14 @@ mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn no_mark_starts_before_its_file() {
+        assert_eq!(
+            [3, 4].map(|end| Marks::new(Mark::of(b"four", end)).are_plausible()),
+            [false, true]
+        );
+    }
 
     #[test]
     fn a_copy_that_is_being_written_never_differs() {

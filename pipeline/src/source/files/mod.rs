@@ -338,7 +338,8 @@ impl Source for FileSource {
             runs.for_each(|(_, run)| tracked.clock.advance(run));
             let blocks = tracked.scanned().saturating_sub(from).div_ceil(BLOCK_BYTES as u64).max(1);
             let now = tracked.clock.now();
-            tracked.pace = now.map_or(Some(0), |now| Some((now - before?) / blocks as i64));
+            tracked.pace =
+                now.map_or(Some(0), |now| Some(now.saturating_sub(before?) / blocks as i64));
             self.roster.changed.insert(id);
         }
         self.close_files();

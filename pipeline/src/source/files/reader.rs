@@ -103,6 +103,7 @@ struct Cut {
     line: u64,
     range: Range<usize>,
     ends: Arc<[u32]>,
+    is_ascii: bool,
 }
 
 impl Reader {
@@ -198,12 +199,12 @@ impl Reader {
             &bytes[..whole],
             lines(&bytes[..carried]) + survey.line_feeds.len() - lines(&bytes[whole..]),
         );
-        let end = text.start + whole;
+        let (end, is_ascii) = (text.start + whole, survey.is_ascii && bytes[..carried].is_ascii());
         buffer.resize(buffer.len().max(end + PADDING + 1), 0);
         buffer[end] = b'\n';
         let known = if by_line { &survey.line_feeds[..] } else { &[] };
         let ends = known.iter().map(|at| (text.start + carried) as u32 + at).collect();
-        (whole > 0).then_some(Cut { offset, line, range: text.start..end, ends })
+        (whole > 0).then_some(Cut { offset, line, range: text.start..end, ends, is_ascii })
     }
 }
 
@@ -256,11 +257,19 @@ impl Feed for FileFeed {
                 self.buffer = Arc::default();
             }
             let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
-            if let Some(Cut { offset, line, range, ends }) =
+            if let Some(Cut { offset, line, range, ends, is_ascii }) =
                 read.map_err(JobError::io(&reader.stretch.name))?
             {
                 let (file, layout) = (reader.stretch.name.clone(), reader.stretch.layout.clone());
-                let chunk = Chunk { file, line, layout, buffer: self.buffer.clone(), range, ends };
+                let chunk = Chunk {
+                    file,
+                    line,
+                    layout,
+                    buffer: self.buffer.clone(),
+                    range,
+                    ends,
+                    is_ascii,
+                };
                 return Ok(Some((Place { partition: reader.stretch.partition, offset }, chunk)));
             }
         }

@@ -16,7 +16,8 @@ use super::marks::{MARK_BYTES, Mark, Marks};
 use super::reader::{Around, BLOCK_BYTES, Cursor, Cutter, Reader, Stop, Stretch};
 use super::roster::BARREN;
 use crate::JobError;
-use crate::format::{Field, Head, Layout, ReadOptions};
+use crate::commit::COUNT_MAX;
+use crate::format::{Field, Head, Layout, RECORD_BYTES_MAX, ReadOptions};
 use crate::source::Saved;
 use crate::time::{Clock, EventTime};
 
@@ -144,6 +145,11 @@ impl Tracked {
 
     pub(super) fn restore(saved: &Saved) -> Result<Tracked, JobError> {
         let mut tracked: Tracked = postcard::from_bytes(&saved.state)?;
+        let Cursor { ahead, line, .. } = tracked.cursor;
+        let is_plausible = tracked.marks.are_plausible()
+            && ahead <= (RECORD_BYTES_MAX + BLOCK_BYTES) as u64
+            && line.max(saved.offset).max(saved.partition) < COUNT_MAX;
+        is_plausible.then_some(()).ok_or(postcard::Error::DeserializeBadEncoding)?;
         tracked.cursor.offset = saved.offset.max(tracked.marks.first.start());
         Ok(tracked)
     }
