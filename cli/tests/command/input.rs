@@ -252,3 +252,18 @@ fn rejects_are_kept_when_every_row_is_one() {
     sandbox.run(&counts("a.csv"), "--rejects rejects").ends(1, "every row");
     assert_eq!(rejects(&sandbox).len(), 2);
 }
+
+#[test]
+fn a_cell_that_is_read_as_a_number_keeps_its_spelling_elsewhere() {
+    let sandbox = Sandbox::with("a.csv", "id,v\n007,1.50\n 8 ,\"2\"\n-9,.5\n010,\n");
+    let run = |sql, options| sandbox.run(sql, &format!("--format csv {options}")).ok();
+    assert_eq!(
+        run("SELECT id, v + 1 AS v FROM 'a.csv' WHERE id > 0", "--workers 1"),
+        "id,v\n007,2.50\n8,3\n010,\n"
+    );
+    let sums = "SELECT sum(id) AS id, sum(v) AS v FROM 'a.csv'";
+    assert_eq!(
+        [run(sums, "--workers 1"), run(sums, "--null 007")],
+        ["id,v\n16,4.00\n", "id,v\n9,4.00\n"]
+    );
+}

@@ -9,6 +9,7 @@ use fearless_simd::Simd;
 use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
 
 use super::decoder::{Names, Sheet};
+use super::number::word_decimal;
 use super::separators::{Bits, Separators};
 use super::{Field, framing, quoted};
 
@@ -43,7 +44,14 @@ impl Table {
         seen.offer(names.iter().cloned());
     }
 
-    pub(super) fn decode(&mut self, simd: impl Simd, sheet: &mut Sheet<'_>, rows: Range<usize>) {
+    /// Columns that are `numeric` may get a short decimal in place of its text.
+    pub(super) fn decode(
+        &mut self,
+        simd: impl Simd,
+        sheet: &mut Sheet<'_>,
+        rows: Range<usize>,
+        numeric: &[bool],
+    ) {
         let (buffer, records) = (sheet.buffer, sheet.records);
         let origin = records[rows.start].start;
         let text = origin..records[rows.end - 1].end + 1;
@@ -63,10 +71,9 @@ impl Table {
         for (cell, takers) in self.takers.iter().enumerate() {
             let Some((&first, others)) = takers.split_first() else { continue };
             let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
-            simd.vectorize(
-                #[inline(always)]
-                || cut_column(buffer, origin, bits, skipped, plain, cells),
-            );
+            let is_numeric = takers.iter().all(|&column| numeric[column]) && self.delimiter != b';';
+            let cut = if is_numeric { cut_column::<_, true> } else { cut_column::<_, false> };
+            cut(simd, (buffer, origin), bits, skipped, plain, cells);
             for &other in others {
                 for row in plain.iter().map(|(row, _)| *row as usize) {
                     sheet.columns[other].cells_mut()[row] = sheet.columns[first].cells()[row];
@@ -80,29 +87,39 @@ impl Table {
     #[inline(always)]
     fn sort_rows(&mut self, sheet: &Sheet<'_>, rows: Range<usize>, origin: usize) -> Vec<usize> {
         let (separators, width) = (&self.separators, self.takers.len() as u32);
-        let (mut odd_quotes, mut next, mut others) =
-            (&separators.odd_quotes[..], (0, Some(0)), Vec::new());
-        let filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
+        let (buffer, records, delimiter) =
+            (sheet.buffer, &sheet.records[rows.clone()], self.delimiter);
+        let is_filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == delimiter;
+        let has_text = |record: &Range<usize>| {
+            !is_filler(&buffer[record.start])
+                || buffer[record.start] != 0 && !buffer[record.clone()].iter().all(is_filler)
+        };
         self.plain.clear();
-        for (row, record) in rows.clone().zip(&sheet.records[rows]) {
-            let (start, end, mut odd) = (record.start - origin, record.end - origin, false);
-            while let [first, rest @ ..] = odd_quotes
-                && *first <= end
-            {
-                (odd, odd_quotes) = (odd || *first >= start, rest);
-            }
-            let before = if start == next.0 { next.1 } else { separators.through(start - 1) };
-            next = (end + 1, separators.through(end));
-            let text = &sheet.buffer[record.clone()];
-            if before.is_some_and(|before| next.1 == Some(before + width))
-                && !(odd || text.iter().all(filler) || text[0] == 0)
-            {
-                self.plain.push((row as u32, start as u32));
-            } else {
-                others.push(row);
-            }
+        self.plain.extend(
+            (rows.start as u32..)
+                .zip(records)
+                .map(|(row, record)| (row, (record.start - origin) as u32)),
+        );
+        // Mostly all are plain, which takes less to see.
+        let (mut count, mut are_all_plain) = (0, separators.odd_quotes.is_empty());
+        for record in records {
+            count += width;
+            are_all_plain &=
+                separators.through(record.end - origin) == Some(count) && has_text(record);
         }
-        others
+        if are_all_plain && !sheet.has_gaps {
+            return Vec::new();
+        }
+        let is_plain = |record: &Range<usize>| {
+            let (start, end, odd) =
+                (record.start - origin, record.end - origin, &separators.odd_quotes);
+            let before = start.checked_sub(1).map_or(Some(0), |at| separators.through(at));
+            before.is_some_and(|before| separators.through(end) == Some(before + width))
+                && odd.get(odd.partition_point(|&at| at < start)).is_none_or(|&at| at > end)
+                && has_text(record)
+        };
+        let others = self.plain.extract_if(.., |(row, _)| !is_plain(&sheet.records[*row as usize]));
+        others.map(|(row, _)| row as usize).collect()
     }
 
     fn decode_row(&self, sheet: &mut Sheet<'_>, row: usize) -> Result<(), Option<String>> {
@@ -187,31 +204,46 @@ fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
 }
 
 /// Moves each `plain` row past `skipped` cells and one more, which becomes its cell.
-#[inline(always)]
-fn cut_column(
-    buffer: &[u8],
-    origin: usize,
+#[inline(never)]
+fn cut_column<S: Simd, const IS_NUMERIC: bool>(
+    simd: S,
+    (buffer, origin): (&[u8], usize),
     bits: Bits<'_>,
     skipped: u32,
     plain: &mut [(u32, u32)],
     cells: &mut [Cell],
 ) {
-    if skipped > 0 {
-        for (_, at) in &mut *plain {
-            *at = bits.nth(*at as usize, skipped - 1) as u32 + 1;
-        }
-    }
-    for (row, at) in plain {
-        let end = bits.nth(*at as usize, 0);
-        let mut text = origin + *at as usize..origin + end;
-        // Neither padding nor a quote is above this, and nearly all else is.
-        if text.is_empty() || buffer[text.end - 1].min(buffer[text.start]) <= b'"' {
-            text = undress(buffer, text);
-        }
-        cells[*row as usize] =
-            if text.is_empty() { Cell::Null } else { Cell::Text(Span::shared(text)) };
-        *at = end as u32 + 1;
-    }
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            if skipped > 0 {
+                for (_, at) in &mut *plain {
+                    *at = bits.nth(*at as usize, skipped - 1) as u32 + 1;
+                }
+            }
+            let rows = &buffer[origin..];
+            for (row, at) in plain {
+                let (start, end, cell) =
+                    (*at as usize, bits.nth(*at as usize, 0), &mut cells[*row as usize]);
+                *at = end as u32 + 1;
+                if IS_NUMERIC && let Some(number) = word_decimal(rows, start..end) {
+                    *cell = number;
+                    continue;
+                }
+                let mut text = origin + start..origin + end;
+                // Neither padding nor a quote is above this, and nearly all else is.
+                if start >= end || rows[end - 1] <= b'"' || rows[start] <= b'"' {
+                    std::hint::cold_path();
+                    text = undress(buffer, text);
+                    if text.is_empty() {
+                        *cell = Cell::Null;
+                        continue;
+                    }
+                }
+                *cell = Cell::Text(Span::shared(text));
+            }
+        },
+    )
 }
 
 /// A plain cell without its padding and quotes.

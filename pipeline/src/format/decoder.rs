@@ -25,6 +25,8 @@ const NAMES_MAX: usize = 500;
 pub struct Decoder {
     fields: Vec<Field>,
     nulls: Vec<String>,
+    /// For each field, whether text that spells a number may be given as that number.
+    numeric: Vec<bool>,
     walker: Walker,
     shapes: Shapes,
     names: Names,
@@ -44,6 +46,8 @@ pub(super) struct Sheet<'a> {
     pub(super) buffer: &'a [u8],
     /// Each without its line feed.
     pub(super) records: &'a [Range<usize>],
+    /// Whether some records were left out from among them.
+    pub(super) has_gaps: bool,
     pub(super) columns: Vec<Column>,
     /// Rows to leave out: with a reason, or without one if they are blank.
     pub(super) dropped: Vec<(usize, Option<String>)>,
@@ -73,7 +77,17 @@ impl Decoder {
     /// A decoder of `fields`, for which each text in `nulls` is null.
     pub fn new(fields: Vec<Field>, nulls: Vec<String>) -> Decoder {
         let names = Names { found: vec![false; fields.len()], offered: BTreeSet::new() };
-        Decoder { walker: Walker::new(&fields), shapes: Shapes::new(&fields), fields, nulls, names }
+        let (walker, shapes, numeric) =
+            (Walker::new(&fields), Shapes::new(&fields), vec![false; fields.len()]);
+        Decoder { fields, nulls, numeric, walker, shapes, names }
+    }
+
+    /// Lets it read numbers at once, where that is quick, for the fields whose text nobody looks at.
+    pub(crate) fn with_numeric(self, is_numeric: impl Fn(usize) -> bool) -> Decoder {
+        let numeric = (0..self.fields.len())
+            .map(|field| self.nulls.is_empty() && is_numeric(field))
+            .collect();
+        Decoder { numeric, ..self }
     }
 
     /// For each field, whether any row so far had its name.
@@ -102,7 +116,8 @@ impl Decoder {
         }
         let blank = || Column::over(chunk.buffer.clone(), vec![Cell::Null; records.len()]);
         let columns = self.fields.iter().map(|_| blank()).collect();
-        let mut sheet = Sheet { buffer, records: &records, columns, dropped: Vec::new() };
+        let has_gaps = !malformed.is_empty();
+        let mut sheet = Sheet { buffer, records: &records, has_gaps, columns, dropped: Vec::new() };
         let group = (GROUP_BYTES * records.len() / (chunk.range.len() + 1)).clamp(16, 256);
         let groups = (0..records.len()).step_by(group).map(|at| at..records.len().min(at + group));
         match &*chunk.layout {
@@ -112,7 +127,7 @@ impl Decoder {
             Layout::Delimited { delimiter, names } => {
                 let mut table = csv::Table::new(*delimiter, names, &self.fields);
                 table.show_names(&mut self.names, names);
-                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows)));
+                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows, &self.numeric)));
                 table.read_decimal_commas(&mut sheet);
             }
         }

@@ -35,10 +35,10 @@ impl Survey {
         last[0][..rest.len()].copy_from_slice(rest);
         // The block may start inside quotes. Its lines are records if all end on the same side of them.
         let (mut inside, mut feeds_inside, mut feeds_outside) = (0, 0, 0);
-        let mut all = scan::Lanes::at(simd, &last[0], 0);
+        let mut is_ascii = true;
         for some in blocks.chunks(32).chain([&last[..]]) {
             line_feeds.resize(line_feeds.len().max(found + 64 * some.len()), 0);
-            let places = &mut line_feeds[..];
+            let (places, mut all) = (&mut line_feeds[..], scan::Lanes::at(simd, &some[0], 0));
             for bytes in some {
                 let feeds = scan::marks(
                     simd,
@@ -61,10 +61,11 @@ impl Survey {
                 found += scan::places(feeds, at, &mut places[found..]);
                 (at, all) = (at + 64, all.or(simd, bytes));
             }
+            is_ascii &= all.is_ascii();
         }
         line_feeds.truncate(found);
         let simple = found > 0 && (feeds_inside == 0 || feeds_outside == 0);
-        Survey { line_feeds, is_ascii: all.is_ascii(), simple }
+        Survey { line_feeds, is_ascii, simple }
     }
 
     /// How much of `text` is whole records, if it starts one and has the block from `carried` on.

@@ -11,7 +11,7 @@ use super::Field;
 use super::decoder::Sheet;
 use super::field::{fingerprint, likeness};
 use super::json::{self, OPEN_DEPTH};
-use super::values::{any_value, plain_number, plain_string};
+use super::values::{Strings, any_value, plain_number};
 
 /// Each wanted name has a slot, and a bit in a word.
 const SLOTS: usize = 64;
@@ -183,12 +183,14 @@ impl Object {
         }
         loop {
             let quote = after_space(at + 1);
-            let colon = plain_string(simd, buffer, quote).filter(|&colon| buffer[colon] == b':')?;
+            let strings = Strings::from(simd, buffer, quote)?;
+            let colon =
+                strings.plain(simd, buffer, quote).filter(|&colon| buffer[colon] == b':')?;
             let (name, start) =
                 (self.find(&buffer[quote + 1..], colon - quote - 2)?, after_space(colon + 1));
             let (slot, bit) = (name.slot % SLOTS, 1 << name.slot & !(1 << UNWANTED));
             (row.seen & bit == 0).then(|| row.seen |= bit)?;
-            if let Some(end) = plain_string(simd, buffer, start) {
+            if let Some(end) = strings.plain(simd, buffer, start) {
                 (row.cells[slot], at) = (Cell::Text(Span::shared(start + 1..end - 1)), end);
             } else if let Some(number) = plain_number(buffer, start) {
                 (row.cells[slot], at) = number;

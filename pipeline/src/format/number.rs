@@ -98,24 +98,27 @@ pub(super) fn json_word(bytes: [u8; 8]) -> Option<(Cell, usize)> {
 /// The number that is all of `buffer[range]`, if it is short and the buffer goes on beyond it.
 #[inline(always)]
 pub(crate) fn short_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
-    // Most numbers are one word without a sign, which its known length makes cheaper still.
-    if let len @ 1..=8 = range.end.wrapping_sub(range.start) {
-        let (word, others) = classify(
-            *buffer.get(range.start..range.start + 8)?.first_chunk()?,
-            64 - 8 * len as u32,
-        );
-        let point = others >> 7;
-        if others == 0 {
-            return Some(Cell::Exact(0, value(word)));
-        } else if point.is_power_of_two()
-            && word & (point * 0xff) == point * u64::from(b'.' ^ b'0')
-            && len > 1
-        {
-            let digits = (word & (point - 1)) << 8 | word & !(others | others.wrapping_sub(1));
-            return Some(Cell::Exact(7 - (point.trailing_zeros() / 8) as u8, value(digits)));
-        }
+    if let number @ Some(_) = word_decimal(buffer, range.clone()) {
+        return number;
     }
     Numeral::at(buffer, range.start).filter(|numeral| numeral.digits.end == range.end)?.cell()
+}
+
+/// As [`short_decimal`], for one word without a sign. Most numbers are that.
+#[inline(always)]
+pub(super) fn word_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
+    let len @ 1..=8 = range.end.wrapping_sub(range.start) else { return None };
+    let (word, others) =
+        classify(*buffer.get(range.start..range.start + 8)?.first_chunk()?, 64 - 8 * len as u32);
+    if others == 0 {
+        return Some(Cell::Exact(0, value(word)));
+    }
+    let point = others >> 7;
+    let is_one_point =
+        point.is_power_of_two() && word & (point * 0xff) == point * u64::from(b'.' ^ b'0');
+    let digits = (word & (point - 1)) << 8 | word & !(others | (others - 1));
+    (is_one_point && len > 1)
+        .then(|| Cell::Exact(7 - (point.trailing_zeros() / 8) as u8, value(digits)))
 }
 
 #[cfg(test)]

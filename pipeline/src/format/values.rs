@@ -9,12 +9,38 @@ use tidemill_core::value::Cell;
 use super::number::{Numeral, json_word};
 use super::scan;
 
-/// The end of a string without escapes, if one starts at `at`.
-#[inline(always)]
-pub(super) fn plain_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
-    (buffer[at] == b'"').then_some(())?;
-    let stop = scan::string_stop(simd, buffer, at + 1);
-    (buffer[stop] == b'"').then_some(stop + 1)
+/// The strings from one place on. Looking at 64 bytes once finds the ends of most names and their values.
+#[derive(Clone, Copy)]
+pub(super) struct Strings {
+    from: usize,
+    stops: u64,
+}
+
+impl Strings {
+    #[inline(always)]
+    pub(super) fn from(simd: impl Simd, buffer: &[u8], from: usize) -> Option<Strings> {
+        let bytes = buffer.get(from..from + 64)?.first_chunk()?;
+        Some(Strings {
+            from,
+            stops: scan::marks(
+                simd,
+                bytes,
+                #[inline(always)]
+                |lanes| lanes.string_stops(),
+            ),
+        })
+    }
+
+    /// The end of a string without escapes, if one starts at `at`.
+    #[inline(always)]
+    pub(super) fn plain(self, simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
+        (buffer[at] == b'"').then_some(())?;
+        let stop = match self.stops.unbounded_shr((at + 1 - self.from) as u32) {
+            0 => scan::string_stop(simd, buffer, (at + 1).max(self.from + 64)),
+            stops => at + 1 + stops.trailing_zeros() as usize,
+        };
+        (buffer[stop] == b'"').then_some(stop + 1)
+    }
 }
 
 /// The number at `at` and its end, if it has no exponent and at most eighteen digits.
@@ -23,6 +49,12 @@ pub(super) fn plain_number(buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
     if let Some((cell, len)) = json_word(*buffer.get(at..at + 8)?.first_chunk()?) {
         return Some((cell, at + len));
     }
+    std::hint::cold_path();
+    long_number(buffer, at)
+}
+
+#[inline(never)]
+fn long_number(buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
     let numeral @ Numeral { whole, fraction, .. } = Numeral::at(buffer, at)?;
     let whole_is_valid = whole == 1 || (whole > 1 && buffer[numeral.digits.start] != b'0');
     let is_valid =

@@ -52,7 +52,9 @@ impl QueryLogic {
         };
         let desk = Arc::new(Mutex::new(Desk {
             program: program.clone(),
-            decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone()),
+            decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone()).with_numeric(
+                |field| !steps::over_rows(program).any(|it| it.reads_spelling(field)),
+            ),
             tools,
             renderer: query.renderer(),
             lookups: query.lookups.clone(),
