@@ -44,6 +44,12 @@ impl Slots {
         }
     }
 
+    /// The slot that a key with this `hash` most likely has, if it has any. It may be past the last.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> u32 {
+        (self.buckets[(hash >> 32) as usize & (self.buckets.len() - 1)] as u32).wrapping_sub(1)
+    }
+
     /// Hands the next slot to a key that [`find`](Self::find) did not find.
     #[inline]
     pub fn add(&mut self, hash: u64) -> usize {

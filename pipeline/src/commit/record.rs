@@ -108,6 +108,7 @@ impl<'a> Record<'a> {
                     commit.standing;
                 let lens = commit.written.iter().map(|it| it.len);
                 lens.chain([counted, filtered, set_aside, bytes_max]).all(|count| count < COUNT_MAX)
+                    && commit.written.iter().all(|it| it.tail.len() as u64 <= it.len)
             }
             _ => true,
         }

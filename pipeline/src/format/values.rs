@@ -50,11 +50,6 @@ pub(super) fn plain_number(buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
         return Some((cell, at + len));
     }
     std::hint::cold_path();
-    long_number(buffer, at)
-}
-
-#[inline(never)]
-fn long_number(buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
     let numeral @ Numeral { whole, fraction, .. } = Numeral::at(buffer, at)?;
     let whole_is_valid = whole == 1 || (whole > 1 && buffer[numeral.digits.start] != b'0');
     let is_valid =

@@ -91,19 +91,30 @@ impl<S: SawColumn> Groups<S> {
         self.find_or_add(self.hasher.hash_one(print), print, key)
     }
 
-    /// Fills `slots` with the [slot](Self::slot) of each `row`. Hashing some rows first lets the processor
-    /// look them up together.
+    /// Fills `slots` with the [slot](Self::slot) of each `row`. Guessing some first, and then checking them
+    /// without a branch, lets their cache misses overlap.
     #[inline(always)]
     pub fn slots<'a>(&mut self, slots: &mut [u32], row: impl Fn(usize) -> (EventTime, &'a [u8])) {
-        let mut hashed = [(0, Print::default(), &[][..]); 32];
-        for (number, slots) in slots.chunks_mut(hashed.len()).enumerate() {
-            for (index, hashed) in (number * hashed.len()..).zip(&mut hashed[..slots.len()]) {
+        const AT_ONCE: usize = u64::BITS as usize;
+        let mut prints = [Print::default(); AT_ONCE];
+        for (first, slots) in (0..).step_by(AT_ONCE).zip(slots.chunks_mut(AT_ONCE)) {
+            for ((index, print), slot) in (first..).zip(&mut prints).zip(&mut *slots) {
                 let (end, key) = row(index);
-                let print = Print::of(end, key, &self.hasher);
-                *hashed = (self.hasher.hash_one(print), print, key);
+                *print = Print::of(end, key, &self.hasher);
+                *slot = self.slots.guess(self.hasher.hash_one(*print));
             }
-            for (slot, &(hash, print, key)) in slots.iter_mut().zip(&hashed) {
-                *slot = self.find_or_add(hash, print, key) as u32;
+            let (mut unsure, last) = (0, self.entries.len().saturating_sub(1));
+            for (print, slot) in prints.iter().zip(&mut *slots).rev() {
+                *slot = (*slot).min(last as u32);
+                let is_known =
+                    self.entries.get(*slot as usize).is_some_and(|(known, _)| known == print);
+                unsure = unsure << 1 | u64::from(!is_known | print.is_long());
+            }
+            while unsure != 0 {
+                let index = unsure.trailing_zeros() as usize;
+                let (print, key) = (prints[index], row(first + index).1);
+                slots[index] = self.find_or_add(self.hasher.hash_one(print), print, key) as u32;
+                unsure &= unsure - 1;
             }
         }
     }
@@ -129,8 +140,8 @@ impl<S: SawColumn> Groups<S> {
     #[inline(always)]
     pub fn group(&self, slot: usize) -> (EventTime, &[u8]) {
         let (Print { end, words }, start) = self.entries[slot];
-        let len = match words[1] >> 56 {
-            LONG => words[1] << 8 >> 8,
+        let len = match words[2] >> 56 {
+            LONG => words[2] << 8 >> 8,
             len => len,
         };
         (end, &self.keys[start..][..len as usize])
@@ -176,15 +187,15 @@ impl<S: SawColumn> Groups<S> {
 }
 
 /// A key up to this long is all in its print.
-const PRINT_BYTES: usize = 15;
+const PRINT_BYTES: usize = 23;
 const LONG: u64 = 0xff;
 
-/// A window and a key in three words, which hash and compare without a loop. The top byte is a short
+/// A window and a key in four words, which hash and compare without a loop. The top byte is a short
 /// key's length. A long key has its hash, and its length under `LONG`.
 #[derive(Clone, Copy, Default, Eq)]
 struct Print {
     end: EventTime,
-    words: [u64; 2],
+    words: [u64; 3],
 }
 
 impl Print {
@@ -195,15 +206,22 @@ impl Print {
         let words = if key.len() > PRINT_BYTES {
             let mut hasher = hasher.build_hasher();
             hasher.write(key);
-            [hasher.finish(), LONG << 56 | len]
+            [hasher.finish(), 0, LONG << 56 | len]
         } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
-            [u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 | len << 56]
+            let middle = key[(key.len() - 8).min(8)..].first_chunk().unwrap_or(first);
+            let [first, middle, last] = [first, middle, last].map(|it| u64::from_le_bytes(*it));
+            [first, middle, last >> 8 | len << 56]
         } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
-            [half(first), half(last) | len << 56]
+            [half(first), half(last), len << 56]
         } else {
-            [key.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), len << 56]
+            [key.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0, len << 56]
         };
         Print { end, words }
+    }
+
+    #[inline(always)]
+    fn is_long(&self) -> bool {
+        self.words[2] >> 56 == LONG
     }
 }
 
@@ -213,6 +231,7 @@ impl PartialEq for Print {
         (self.end ^ other.end) as u64
             | (self.words[0] ^ other.words[0])
             | (self.words[1] ^ other.words[1])
+            | (self.words[2] ^ other.words[2])
             == 0
     }
 }
@@ -220,10 +239,8 @@ impl PartialEq for Print {
 impl Hash for Print {
     #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.words[0]);
-        hasher.write_u64(
-            self.words[1].wrapping_add((self.end as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
-        );
+        let [first, middle, last] = self.words;
+        [first, middle, last, self.end as u64].into_iter().for_each(|word| hasher.write_u64(word));
     }
 }
 
@@ -265,5 +282,9 @@ mod tests {
             assert_eq!(groups.slot(end, key), slot);
             assert_eq!(groups.group(slot), (end, key));
         }
+        let rows = Vec::from_iter(all().flat_map(|row| [row; 2]).chain(all()));
+        let mut slots = vec![0; rows.len()];
+        Groups::new(Vec::<Count>::new()).slots(&mut slots, |row| rows[row].1);
+        assert!(slots.into_iter().eq(rows.iter().map(|(slot, _)| *slot as u32)));
     }
 }
