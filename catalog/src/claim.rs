@@ -138,7 +138,7 @@ impl Keeper {
                 Ok(call) => match self.listen(call, is_renewal).await {
                     Some(Notice::Taken(owner)) if is_renewal => {
                         tracing::warn!(
-                            "while the coordinator was away, the job {owner:?} took a name of this one's"
+                            "while this process was cut off from the coordinator, the job {owner:?} took one of its names"
                         );
                         pause = PATIENCE;
                     }

@@ -278,6 +278,9 @@ impl QueryText {
             }
             None => self.query.clone().unwrap_or_default(),
         };
+        if sql.ends_with(".sql") && !sql.contains(' ') {
+            return Err(Usage(format!("to read the query from a file, pass -f {sql}")).into());
+        }
         Ok(Query::compile(sql.trim_start_matches('\u{feff}'), options)?)
     }
 }

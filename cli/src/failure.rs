@@ -59,6 +59,9 @@ pub(crate) fn report(error: anyhow::Error) -> Exit {
 
 fn help(error: &JobError) -> Option<&'static str> {
     Some(match error {
+        JobError::NoInput(path) if path.starts_with('~') => {
+            "no shell expands ~ here: write the whole path"
+        }
         JobError::NoInput(_) => "for the files in a folder, write 'folder/*'",
         JobError::InputChanged(_) => {
             "put it back, start again on a new state, or accept the change by a run with --catch-up"
@@ -66,7 +69,9 @@ fn help(error: &JobError) -> Option<&'static str> {
         JobError::OutputIsInput(_) => "write the output where the query's pattern does not reach",
         JobError::ForeignOutput(_) => "move it away, or pass another --output; nothing was changed",
         JobError::OtherJob(_) => "pass another --state, or remove it and its output to start again",
-        JobError::StateInUse(_) => "pass --standby to wait, and take over when its owner dies",
+        JobError::StateInUse(_) => {
+            "stop its owner or, in a job of one process, pass --standby to take over when that dies"
+        }
         JobError::Disrupted(_) => "with --state, a job starts again from its last commit and waits",
         JobError::Team(TeamError::Refused(_)) => {
             "give every process the same command and joined tables, but for --process"

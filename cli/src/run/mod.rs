@@ -134,7 +134,9 @@ impl<'a> Run<'a> {
         if let Some((processes, process)) = processes.zip(*process) {
             let terms = format!("{} {}", self.query.fingerprint(), self.location.is_some());
             let seat = Seat { job: self.args.name(), processes, process, terms };
-            let member = Arc::new(coordinator.enlist(seat).map_err(JobError::from)?);
+            let waiting = || format!("waiting to be listed as process {process}");
+            let member = self.control.wait_for(coordinator.enlist_async(seat), waiting)?;
+            let member = Arc::new(member.map_err(JobError::from)?);
             self.monitor.iter().for_each(|monitor| monitor.enlisted(&member));
             self.member = Some(member);
         }
@@ -227,11 +229,11 @@ impl<'a> Run<'a> {
                 let resumes = self.location.as_ref().map_or("", |_| "; the same command resumes");
                 bail!("stopped before the end of the input{resumes}")
             }
-            Ok(_) if self.is_follower() => return Ok(Exit::Done),
             Ok(Outcome { end: End::AlreadyFinished, .. }) => {
                 tell("note: this job had already finished, so nothing was written");
                 return Ok(Exit::Done);
             }
+            Ok(_) if self.is_follower() => return Ok(Exit::Done),
             // A run to the end answers for the runs that crashed before it; a live one for itself.
             Ok(outcome) if self.timing.mode == Mode::ToEnd => outcome.total,
             Ok(outcome) => outcome.this_run,

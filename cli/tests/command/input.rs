@@ -243,7 +243,7 @@ fn a_header_is_told_from_titles_and_from_data() {
     }
     counted("id,kind\n1,cpu\n2,mem\n3,cpu", "mem").ends(2, "no row has");
     counted("k,kind\na,cpu\nb,mem\nc,cpu", "mem").ends(2, "no row has");
-    counted("a;b\n1.234;x\n1,5;y", "a").ends(1, "could be thousands");
+    counted("a;b\n1.234;x\n1,5;y", "a + 1").ends(1, "could be thousands");
 }
 
 #[test]
@@ -266,4 +266,43 @@ fn a_cell_that_is_read_as_a_number_keeps_its_spelling_elsewhere() {
         [run(sums, "--workers 1"), run(sums, "--null 007")],
         ["id,v\n16,4.00\n", "id,v\n9,4.00\n"]
     );
+}
+
+#[test]
+fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
+    let sandbox = Sandbox::with("a.csv", "k;v;w\n1,2;10,5;1,50\nb;9,25;1.234,50\n");
+    sandbox.write("rates.csv", "k;label;rate\n1,2;3,4;0,5\n");
+    for (sql, expected) in [
+        ("SELECT k, w FROM 'a.csv' WHERE k = '1,2'", "k,w\n\"1,2\",\"1,50\"\n"),
+        (
+            "SELECT sum(replace(replace(w, '.', ''), ',', '.')::DECIMAL(9, 2)) AS w FROM 'a.csv'",
+            "w\n1236.00\n",
+        ),
+        ("SELECT v FROM 'a.csv' WHERE v > 10", "v\n10.5\n"),
+        ("SELECT v FROM 'a.csv' ORDER BY v", "v\n9.25\n10.5\n"),
+        (
+            "SELECT label, v * rate AS x FROM 'a.csv' JOIN 'rates.csv' USING (k)",
+            "label,x\n\"3,4\",5.25\n",
+        ),
+    ] {
+        assert_eq!(sandbox.run(sql, "--format csv").ok(), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_header_that_is_repeated_is_no_row() {
+    for header in ["k,v\n", "\u{feff}k,v\r\n", "\"k\", v\n"] {
+        let sandbox = Sandbox::with("a.csv", [header, "a,1\nk,2\n"].concat().repeat(2));
+        let counted =
+            sandbox.run("SELECT k, count(*) AS n FROM 'a.csv' GROUP BY k", "--format csv");
+        assert_eq!(counted.ok(), "k,n\na,2\nk,2\n");
+    }
+}
+
+#[test]
+fn common_slips_are_named() {
+    let sandbox = Sandbox::with("a.csv", "k,v\na,1\n");
+    sandbox.run("q.sql", "--format csv").ends(2, "pass -f q.sql");
+    sandbox.run("SELECT v FROM 'a.csv' WHERE k = \"a\"", "--format csv").ends(2, "single quotes");
+    sandbox.run("SELECT v FROM '~/a.csv'", "--format csv").ends(1, "write the whole path");
 }

@@ -6,16 +6,19 @@
 use std::ops::Range;
 
 use fearless_simd::Simd;
-use tidemill_core::value::{Cell, Column, Fault, Scalar, Span};
+use tidemill_core::value::{Cell, Column, Scalar, Span};
 
 use super::decoder::{Names, Sheet};
 use super::number::word_decimal;
 use super::separators::{Bits, Separators};
-use super::{Field, framing, quoted};
+use super::{Field, Reading, framing};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Where the fields lie under one header.
-pub(super) struct Table {
+pub(super) struct Table<'a> {
     delimiter: u8,
+    names: &'a [String],
     /// For each cell of a row, the columns that take it.
     takers: Vec<Vec<usize>>,
     /// How many cells a row needs: empty names at the header's end need none.
@@ -26,8 +29,8 @@ pub(super) struct Table {
     plain: Vec<(u32, u32)>,
 }
 
-impl Table {
-    pub(super) fn new(delimiter: u8, names: &[String], fields: &[Field]) -> Table {
+impl<'a> Table<'a> {
+    pub(super) fn new(delimiter: u8, names: &'a [String], fields: &[Field]) -> Table<'a> {
         let mut takers = vec![Vec::new(); names.len()];
         for (column, field) in fields.iter().enumerate() {
             if let Some(cell) = field.column_in(names) {
@@ -36,21 +39,20 @@ impl Table {
         }
         let needed = names.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
         let (separators, plain) = Default::default();
-        Table { delimiter, takers, needed, separators, plain }
+        Table { delimiter, names, takers, needed, separators, plain }
     }
 
-    pub(super) fn show_names(&self, seen: &mut Names, names: &[String]) {
+    pub(super) fn show_names(&self, seen: &mut Names) {
         self.takers.iter().flatten().for_each(|&column| seen.found[column] = true);
-        seen.offer(names.iter().cloned());
+        seen.offer(self.names.iter().cloned());
     }
 
-    /// Columns that are `numeric` may get a short decimal in place of its text.
     pub(super) fn decode(
         &mut self,
         simd: impl Simd,
         sheet: &mut Sheet<'_>,
         rows: Range<usize>,
-        numeric: &[bool],
+        readings: &[Reading],
     ) {
         let (buffer, records) = (sheet.buffer, sheet.records);
         let origin = records[rows.start].start;
@@ -71,7 +73,8 @@ impl Table {
         for (cell, takers) in self.takers.iter().enumerate() {
             let Some((&first, others)) = takers.split_first() else { continue };
             let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
-            let is_numeric = takers.iter().all(|&column| numeric[column]) && self.delimiter != b';';
+            let is_numeric = takers.iter().all(|&column| readings[column] == Reading::NumberAlone)
+                && self.delimiter != b';';
             let cut = if is_numeric { cut_column::<_, true> } else { cut_column::<_, false> };
             cut(simd, (buffer, origin), bits, skipped, plain, cells);
             for &other in others {
@@ -90,9 +93,20 @@ impl Table {
         let (buffer, records, delimiter) =
             (sheet.buffer, &sheet.records[rows.clone()], self.delimiter);
         let is_filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == delimiter;
-        let has_text = |record: &Range<usize>| {
-            !is_filler(&buffer[record.start])
-                || buffer[record.start] != 0 && !buffer[record.clone()].iter().all(is_filler)
+        let name =
+            self.names.iter().find(|it| !it.is_empty()).map_or(&b"\n"[..], |it| it.as_bytes());
+        let may_be_header = |text: &[u8]| {
+            text.starts_with(BYTE_ORDER_MARK)
+                || text.strip_prefix(name).and_then(<[u8]>::first).is_some_and(is_filler)
+        };
+        let has_data = |record: &Range<usize>| {
+            let text = &buffer[record.clone()];
+            let start = text.iter().position(|byte| !is_filler(byte));
+            start.is_some_and(|at| {
+                text[0] != 0
+                    && !((text[at] == name[0] || text[at] == BYTE_ORDER_MARK[0])
+                        && may_be_header(&text[at..]))
+            })
         };
         self.plain.clear();
         self.plain.extend(
@@ -105,7 +119,7 @@ impl Table {
         for record in records {
             count += width;
             are_all_plain &=
-                separators.through(record.end - origin) == Some(count) && has_text(record);
+                separators.through(record.end - origin) == Some(count) && has_data(record);
         }
         if are_all_plain && !sheet.has_gaps {
             return Vec::new();
@@ -116,16 +130,27 @@ impl Table {
             let before = start.checked_sub(1).map_or(Some(0), |at| separators.through(at));
             before.is_some_and(|before| separators.through(end) == Some(before + width))
                 && odd.get(odd.partition_point(|&at| at < start)).is_none_or(|&at| at > end)
-                && has_text(record)
+                && has_data(record)
         };
         let others = self.plain.extract_if(.., |(row, _)| !is_plain(&sheet.records[*row as usize]));
         others.map(|(row, _)| row as usize).collect()
+    }
+
+    /// Files that were joined repeat it. A lone cell is as likely to be data.
+    fn is_header(&self, record: &[u8]) -> bool {
+        let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record);
+        let cells =
+            framing::cells(record, self.delimiter).map(|it| Some(it.ok()?.unescaped(record)));
+        self.needed > 1 && cells.eq(self.names.iter().cloned().map(Some))
     }
 
     fn decode_row(&self, sheet: &mut Sheet<'_>, row: usize) -> Result<(), Option<String>> {
         let Range { start, end } = sheet.records[row];
         let start = start + sheet.buffer[start..end].iter().take_while(|&&byte| byte == 0).count();
         let record = &sheet.buffer[start..end];
+        if self.is_header(record) {
+            return Err(None);
+        }
         let (mut cells, mut filled) = (0, 0);
         sheet.columns.iter_mut().for_each(|column| column.cells_mut()[row] = Cell::Null);
         for cell in framing::cells(record, self.delimiter) {
@@ -150,57 +175,6 @@ impl Table {
         }
         Ok(())
     }
-
-    /// Beside semicolons, `1,5` is how a spreadsheet saves 1.5. Near such a cell, `1.200` may be how
-    /// it saves 1200, unless its column has points that cannot be that.
-    pub(super) fn read_decimal_commas(&self, sheet: &mut Sheet<'_>) {
-        if self.delimiter != b';' {
-            return;
-        }
-        let has_commas = std::cell::LazyCell::new(|| {
-            let records = sheet.records.iter().map(|record| &sheet.buffer[record.clone()]);
-            let mut cells = records.flat_map(|record| {
-                framing::cells(record, b';').flatten().map(|cell| &record[cell.text])
-            });
-            cells.any(|cell| split_number(cell, b',').is_some())
-        });
-        for column in &mut sheet.columns {
-            let (mut doubtful, mut has_points) = (Vec::new(), false);
-            for row in 0..column.len() {
-                let Scalar::Text(text) = column.get(row) else { continue };
-                match split_number(text, b'.') {
-                    Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3 => {
-                        doubtful.push(row)
-                    }
-                    Some(_) => has_points = true,
-                    None if split_number(text, b',').is_some() => {
-                        let text = String::from_utf8_lossy(text).replace(',', ".");
-                        column.cells_mut()[row] = column.store(Scalar::Text(text.as_bytes()));
-                    }
-                    None => {}
-                }
-            }
-            for row in doubtful.into_iter().filter(|_| !has_points && *has_commas) {
-                let Scalar::Text(text) = column.get(row) else { continue };
-                let why = format!(
-                    "{} beside decimal commas could be thousands: save the file without thousands separators",
-                    quoted(text)
-                );
-                column.cells_mut()[row] =
-                    column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
-            }
-        }
-    }
-}
-
-/// The digits on either side of `mark`, if `text` is just those after any minus.
-fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-    let (whole, rest) =
-        unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let fraction =
-        rest.strip_prefix(&[mark]).filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
-    (!whole.is_empty() && !fraction.is_empty()).then_some((whole, fraction))
 }
 
 /// Moves each `plain` row past `skipped` cells and one more, which becomes its cell.

@@ -10,7 +10,7 @@ use tidemill_core::value::{Cell, Column, Scalar, Span};
 
 use super::json::Walker;
 use super::shape::Shapes;
-use super::{Chunk, Field, Layout, RECORD_BYTES_MAX, csv, framing};
+use super::{Chunk, Field, Layout, RECORD_BYTES_MAX, Reading, commas, csv, framing};
 
 /// Rows are decoded a field at a time, which lets the processor overlap them, in groups small
 /// enough to stay in its first cache.
@@ -25,8 +25,7 @@ const NAMES_MAX: usize = 500;
 pub struct Decoder {
     fields: Vec<Field>,
     nulls: Vec<String>,
-    /// For each field, whether text that spells a number may be given as that number.
-    numeric: Vec<bool>,
+    readings: Vec<Reading>,
     walker: Walker,
     shapes: Shapes,
     names: Names,
@@ -77,17 +76,16 @@ impl Decoder {
     /// A decoder of `fields`, for which each text in `nulls` is null.
     pub fn new(fields: Vec<Field>, nulls: Vec<String>) -> Decoder {
         let names = Names { found: vec![false; fields.len()], offered: BTreeSet::new() };
-        let (walker, shapes, numeric) =
-            (Walker::new(&fields), Shapes::new(&fields), vec![false; fields.len()]);
-        Decoder { fields, nulls, numeric, walker, shapes, names }
+        let (walker, shapes, readings) =
+            (Walker::new(&fields), Shapes::new(&fields), vec![Reading::Number; fields.len()]);
+        Decoder { fields, nulls, readings, walker, shapes, names }
     }
 
-    /// Lets it read numbers at once, where that is quick, for the fields whose text nobody looks at.
-    pub(crate) fn with_numeric(self, is_numeric: impl Fn(usize) -> bool) -> Decoder {
-        let numeric = (0..self.fields.len())
-            .map(|field| self.nulls.is_empty() && is_numeric(field))
-            .collect();
-        Decoder { numeric, ..self }
+    /// Tells it how each field is read.
+    pub(crate) fn reading(self, readings: impl Iterator<Item = Reading>) -> Decoder {
+        // Nulls are known by their spelling.
+        let most = if self.nulls.is_empty() { Reading::NumberAlone } else { Reading::Number };
+        Decoder { readings: readings.map(|it| it.min(most)).collect(), ..self }
     }
 
     /// For each field, whether any row so far had its name.
@@ -126,9 +124,11 @@ impl Decoder {
             }),
             Layout::Delimited { delimiter, names } => {
                 let mut table = csv::Table::new(*delimiter, names, &self.fields);
-                table.show_names(&mut self.names, names);
-                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows, &self.numeric)));
-                table.read_decimal_commas(&mut sheet);
+                table.show_names(&mut self.names);
+                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows, &self.readings)));
+                if *delimiter == b';' {
+ commas::read_as_points(&mut sheet, &self.readings);
+}
             }
         }
         let Sheet { mut columns, dropped, .. } = sheet;

@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod agreement;
+mod commas;
 mod csv;
 mod decoder;
 mod field;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 pub use decoder::{Decoded, Decoder};
 pub use field::Field;
+pub(crate) use field::Reading;
 pub(crate) use framing::{Survey, is_complete_json};
 pub(crate) use layout::Head;
 pub use layout::{InputFormat, Layout, ReadOptions};

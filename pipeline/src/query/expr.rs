@@ -298,15 +298,6 @@ impl Expr {
         }
     }
 
-    /// Whether it could tell the text of a number at `index` from that number.
-    pub(super) fn reads_spelling(&self, index: usize) -> bool {
-        match self {
-            Expr::Call(Op::Numerals, args) if matches!(args[..], [Expr::Input(..)]) => false,
-            Expr::Call(_, args) => args.iter().any(|arg| arg.reads_spelling(index)),
-            _ => self.reads(index),
-        }
-    }
-
     pub(super) fn has_aggregate(&self) -> bool {
         self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_) | Op::Export(..), _)))
     }

@@ -52,9 +52,8 @@ impl QueryLogic {
         };
         let desk = Arc::new(Mutex::new(Desk {
             program: program.clone(),
-            decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone()).with_numeric(
-                |field| !steps::over_rows(program).any(|it| it.reads_spelling(field)),
-            ),
+            decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone())
+                .reading(query.readings.iter().copied()),
             tools,
             renderer: query.renderer(),
             lookups: query.lookups.clone(),

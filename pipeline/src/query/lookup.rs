@@ -13,7 +13,7 @@ use super::bind::Binder;
 use super::expr::Expr;
 use super::render::Plain;
 use crate::JobError;
-use crate::format::{Chunk, Decoded, Decoder, Field, ReadOptions};
+use crate::format::{Chunk, Decoded, Decoder, Field, ReadOptions, Reading};
 use crate::job::{Control, MissingName};
 use crate::source::{Feed, FileSource, Source, Timing};
 use crate::time::TimeZone;
@@ -202,14 +202,19 @@ fn key<'a>(
 impl Lookup {
     pub(super) fn load(
         Join { path, keys, fills, .. }: &Join,
+        readings: &[Reading],
         options: &ReadOptions,
         zone: &TimeZone,
     ) -> Result<Lookup, JobError> {
         let fields = Vec::from_iter(
             keys.iter().map(|it| &it.1).chain(fills.iter().map(|it| &it.1)).cloned(),
         );
-        let (mut decoder, mut plain) =
-            (Decoder::new(fields.clone(), options.nulls.clone()), Plain::new(zone.clone()));
+        let readings =
+            keys.iter().map(|_| Reading::Text).chain(fills.iter().map(|it| readings[it.0]));
+        let (mut decoder, mut plain) = (
+            Decoder::new(fields.clone(), options.nulls.clone()).reading(readings),
+            Plain::new(zone.clone()),
+        );
         let (mut rows, mut cells, mut texts, mut bytes) =
             (HashMap::default(), vec![vec![Cell::Null]; fills.len()], Vec::new(), Vec::new());
         let (unusable, mut has_rows) =

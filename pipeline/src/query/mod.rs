@@ -18,6 +18,7 @@ mod key;
 mod logic;
 mod lookup;
 mod ranking;
+mod readings;
 mod render;
 mod saws;
 mod scalar;
@@ -45,7 +46,7 @@ use tidemill_core::{Graph, Plan};
 use self::expr::{Expr, Label, Program};
 use self::lookup::Lookup;
 use self::render::Renderer;
-use crate::format::{Field, ReadOptions};
+use crate::format::{Field, ReadOptions, Reading};
 use crate::job::{Meaning, MissingName};
 use crate::sink::{Output, Sink, TableSink};
 use crate::source::{FileSource, Timing};
@@ -81,6 +82,7 @@ pub struct Query {
     options: QueryOptions,
     zone: TimeZone,
     program: Arc<Program>,
+    readings: Arc<[Reading]>,
     /// Where each field is first named.
     spans: Vec<Span>,
 }
@@ -109,7 +111,7 @@ impl Query {
             .program
             .joins
             .iter()
-            .map(|join| Lookup::load(join, &query.options.read, &query.zone));
+            .map(|join| Lookup::load(join, &query.readings, &query.options.read, &query.zone));
         let lookups = lookups
             .collect::<Result<_, _>>()
             .map_err(|why| QueryError::new(Span::empty(), why.to_string()))?;
@@ -143,7 +145,10 @@ impl Query {
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let (program, spans) = compiled.map_err(|error| error.within(sql))?;
+        let readings =
+            (0..program.fields.len()).map(|field| readings::of(&program, field)).collect();
         Ok(Query {
+            readings,
             functions: Functions::default(),
             headers,
             lookups: Arc::default(),
@@ -296,9 +301,13 @@ impl Query {
             place.map_or(Span::empty(), |index| self.spans[index]),
             format!("no row has {:?}", missing.name),
         );
+        let is_quoted = self.sql.contains(&format!("\"{}\"", missing.name));
         missing.nearest.iter().fold(error.within(&self.sql), |error, nearest| {
             error.help(match *nearest == missing.name {
                 true => "only malformed rows have it".to_owned(),
+                false if is_quoted => {
+                    format!("the nearest name is {nearest:?}; text goes in single quotes")
+                }
                 false => format!("the nearest name is {nearest:?}"),
             })
         })

@@ -93,18 +93,6 @@ pub(super) fn computed(program: &Program) -> impl Iterator<Item = &Expr> {
     grouped.chain(outputs.filter(|_| program.grouping.is_none()))
 }
 
-/// Everything that is evaluated over rows.
-pub(super) fn over_rows(program: &Program) -> impl Iterator<Item = &Expr> {
-    let keys = program.joins.iter().flat_map(|join| &join.keys).map(|(key, _)| key);
-    program
-        .window
-        .iter()
-        .map(|(time, _)| time)
-        .chain(keys)
-        .chain(&program.filter)
-        .chain(computed(program))
-}
-
 fn batch(rows: usize, columns: impl IntoIterator<Item = Arc<Column>>) -> Result<Batch, JobError> {
     Batch::new(rows, columns).map_err(|mismatch| JobError::Failed(mismatch.to_string()))
 }
