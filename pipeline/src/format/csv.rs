@@ -100,13 +100,15 @@ impl<'a> Table<'a> {
                 || text.strip_prefix(name).and_then(<[u8]>::first).is_some_and(is_filler)
         };
         let has_data = |record: &Range<usize>| {
-            let text = &buffer[record.clone()];
-            let start = text.iter().position(|byte| !is_filler(byte));
-            start.is_some_and(|at| {
-                text[0] != 0
-                    && !((text[at] == name[0] || text[at] == BYTE_ORDER_MARK[0])
-                        && may_be_header(&text[at..]))
-            })
+            let is_usual =
+                |byte: u8| (b'#'..0x80).contains(&byte) && byte != delimiter && byte != name[0];
+            is_usual(buffer[record.start]) || {
+                let text = &buffer[record.clone()];
+                let start = text.iter().position(|byte| !is_filler(byte));
+                start.is_some_and(|at| {
+                    text[0] != 0 && (is_usual(text[at]) || !may_be_header(&text[at..]))
+                })
+            }
         };
         self.plain.clear();
         self.plain.extend(

@@ -84,42 +84,41 @@ fn skip(text: &[u8]) -> Option<usize> {
 
 /// The end of the string at `at`, if its escapes are all characters.
 #[inline(always)]
-fn escaped_string(simd: impl Simd, buffer: &[u8], mut at: usize) -> Option<usize> {
-    (buffer[at] == b'"').then_some(())?;
-    at += 1;
+fn escaped_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
+    let mut next = (buffer[at] == b'"').then_some(at + 1)?;
     loop {
-        at = scan::string_stop(simd, buffer, at);
-        match buffer[at] {
-            b'"' => return Some(at + 1),
-            b'\\' => at += escape(&buffer[at..])?.1,
-            _ => return None,
+        let Strings { from, mut stops } = Strings::from(simd, buffer, next)?;
+        next += 64;
+        while stops != 0 {
+            let stop = from + stops.trailing_zeros() as usize;
+            let end = match buffer[stop..] {
+                [b'"', ..] => return Some(stop + 1),
+                [b'\\', letter, ..] if IS_SHORT_ESCAPE[usize::from(letter)] => stop + 2,
+                _ => stop + long_escape(&buffer[stop..])?,
+            };
+            (stops, next) = (stops & u64::MAX.unbounded_shl((end - from) as u32), next.max(end));
         }
     }
 }
 
-/// The character that the escape at the start of `text` stands for, and the escape's length.
+const IS_SHORT_ESCAPE: [bool; 256] = {
+    let (mut table, mut letters) = ([false; 256], br#""\/bfnrt"#.as_slice());
+    while let [letter, rest @ ..] = letters {
+        (table[*letter as usize], letters) = (true, rest);
+    }
+    table
+};
+
+/// The length of the `\u` escape, or the pair of them, that `text` starts with, if that is a character.
 #[inline(always)]
-fn escape(text: &[u8]) -> Option<(char, usize)> {
+fn long_escape(text: &[u8]) -> Option<usize> {
     let unit = |at: usize| {
         let [b'\\', b'u', digits @ ..] = *text.get(at..)?.first_chunk::<6>()? else { return None };
         digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
     };
-    let character = match *text.get(1)? {
-        same @ (b'"' | b'\\' | b'/') => same.into(),
-        b'n' => '\n',
-        b't' => '\t',
-        b'r' => '\r',
-        b'b' => '\u{8}',
-        b'f' => '\u{c}',
-        _ => {
-            return match unit(0)? {
-                high @ 0xd800..0xdc00 => {
-                    let low = unit(6)?.checked_sub(0xdc00).filter(|&low| low < 0x400)?;
-                    Some((char::from_u32(0x10000 + ((high - 0xd800) << 10) + low)?, 12))
-                }
-                unit => Some((char::from_u32(unit)?, 6)),
-            };
-        }
-    };
-    Some((character, 2))
+    match unit(0)? {
+        0xd800..0xdc00 => matches!(unit(6)?, 0xdc00..0xe000).then_some(12),
+        0xdc00..0xe000 => None,
+        _ => Some(6),
+    }
 }

@@ -172,12 +172,12 @@ impl<'a> Evaluator<'a> {
                 }
             }
             Op::WindowStart | Op::WindowEnd => {
-                let start = *op == Op::WindowStart;
-                let quick = |_, cell| {
+                let Some(panes) = panes else { return constant(&Value::Null, rows) };
+                let is_start = *op == Op::WindowStart;
+                let quick = move |_, cell| {
                     let Cell::Timestamp(time) = cell else { return None };
-                    let panes = panes.as_mut()?;
                     let end = panes.of(time).id;
-                    Some(Cell::Timestamp(if start { panes.start(end) } else { end }))
+                    Some(Cell::Timestamp(if is_start { panes.start(end) } else { end }))
                 };
                 map_after(input, quick, |_, _| Cell::Null)
             }

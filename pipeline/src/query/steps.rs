@@ -364,6 +364,9 @@ fn unusable(aggregate: Aggregate, arg: &Expr, values: &Column) -> Vec<(usize, &'
     // A number that was read is always finite.
     let safe = matches!(aggregate, Aggregate::Count | Aggregate::Extent)
         || matches!(arg, Expr::Call(Op::Number, _) if matches!(arg.unconverted(), Expr::Input(..)));
-    let cells = values.cells().iter().take(if safe { 0 } else { usize::MAX });
-    cells.enumerate().filter_map(|(row, cell)| Some((row, why(cell)?))).collect()
+    let cells = if safe { &[] } else { values.cells() }.iter().enumerate();
+    cells
+        .filter(|(_, cell)| !matches!(cell, Cell::Exact(..)))
+        .filter_map(|(row, cell)| Some((row, why(cell)?)))
+        .collect()
 }

@@ -26,6 +26,7 @@ use self::shapes::{A, B};
 
 const ROUNDS: usize = 5;
 const ANY_PORT: &str = "127.0.0.1:0";
+const WORK_HERE: [&str; 6] = ["reclock", "plan", "dispatch", "relay", "topic", "service"];
 /// It runs only when it is named.
 const OPTIONAL: &str = "stream-processors";
 
@@ -118,6 +119,8 @@ pub(crate) fn run(names: &[String], as_json: bool) -> Result<()> {
     all.retain(|it| {
         names.iter().any(|name| it.is_called(name)) || (names.is_empty() && it.name != OPTIONAL)
     });
+    // A child's peak memory is never reported below this process's own, which work in here raises.
+    all.sort_by_key(|it| WORK_HERE.iter().any(|start| it.name.starts_with(start)));
     let mut swept = Vec::new();
     for benchmark in &all {
         let measured = (benchmark.measure)()?;
