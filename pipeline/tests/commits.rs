@@ -300,6 +300,19 @@ fn power_may_fail_before_or_after_every_write() {
     }
 }
 
+/// Other ticks make other rows late, so they would not write again what was written before its commit.
+#[test]
+fn no_output_is_taken_back_when_a_restart_has_other_ticks() {
+    let rows: Vec<Row> = (0..40).map(|n| (n * 3 - n % 5 * 7, n as u8 % 3, n)).collect();
+    for power in 0..60 {
+        let machine = Machine::default();
+        let _ = machine.run(Rows::new(&rows, 2), 1, power);
+        machine.run(Rows::new(&rows, 40), 1, usize::MAX).unwrap();
+        let text = machine.text(0);
+        assert_eq!(text.as_bytes(), machine.files[0].lock().seen, "{power}");
+    }
+}
+
 #[test]
 fn state_follows_open_windows_and_not_the_number_of_commits() {
     let rows: Vec<Row> = (0..10_050).map(|n| (0, (n % 20) as u8, n)).collect();

@@ -51,7 +51,7 @@ const ALL: [Sabotage; 4] = [
              }
              let any = bytes.iter()",
         ),
-        tests: COMMITS,
+        tests: "--package tidemill-pipeline --test commits taken_back",
     },
 ];
 
