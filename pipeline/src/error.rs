@@ -40,7 +40,7 @@ pub enum JobError {
     #[error("{0} is both an input and an output")]
     OutputIsInput(String),
     /// The output holds bytes that this state did not write, or lacks some that it did.
-    #[error("{0} was written by something else: it is not as this state left it")]
+    #[error("{0} is not as this state left it, or is the output of another run")]
     ForeignOutput(String),
     /// Whoever read the output has stopped.
     #[error("the output was closed")]
