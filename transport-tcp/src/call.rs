@@ -1,11 +1,13 @@
 //! A call, as its caller sees it.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+use std::vec::Drain;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -14,7 +16,7 @@ use tidemill_core::wait::{Cancel, Spin, block_on};
 use crate::LinkError;
 use crate::frames::{Kind, Message, OVERHEAD_BYTES, Outgoing};
 use crate::handshake::Role;
-use crate::link::{Endpoint, Link};
+use crate::link::{Endpoint, Haste, Link};
 use crate::reactor::SPIN_MAX;
 
 /// Something that comes back from a call.
@@ -57,6 +59,36 @@ struct Mailbox {
     waker: Option<Waker>,
 }
 
+impl State {
+    /// Gives whoever waits for `message`.
+    #[inline]
+    fn deliver(
+        &mut self,
+        Message { call, kind, body }: Message,
+        bytes_max: usize,
+    ) -> Result<Option<Waker>, LinkError> {
+        // A call that was dropped may still be answered.
+        let Some(mailbox) = self.open.get_mut(&call).filter(|mailbox| mailbox.end.is_none()) else {
+            return Ok(None);
+        };
+        match kind {
+            Kind::Note if self.note_bytes > bytes_max => {
+                return Err(LinkError::TooLarge(self.note_bytes));
+            }
+            Kind::Note => {
+                self.note_bytes += body.len() + OVERHEAD_BYTES;
+                mailbox.notes.push_back(body);
+            }
+            Kind::Reply => mailbox.end = Some(Ok(body)),
+            Kind::Busy => mailbox.end = Some(Err(LinkError::Busy)),
+            Kind::TurnedAway => mailbox.end = Some(Err(LinkError::TurnedAway)),
+            Kind::Dropped => mailbox.end = Some(Err(LinkError::Dropped)),
+            _ => return Err(LinkError::Malformed(format!("a server sent a {kind:?}"))),
+        }
+        Ok(mailbox.waker.take())
+    }
+}
+
 impl Calls {
     pub(crate) fn new() -> Calls {
         Calls { state: Mutex::default(), spin: Spin::new(SPIN_MAX) }
@@ -86,34 +118,18 @@ impl Endpoint for Calls {
         self.end_handshake(Ok(()));
     }
 
-    fn message(
+    fn messages(
         link: &Arc<Link<Calls>>,
-        Message { call, kind, body }: Message,
+        mut messages: Drain<'_, Message>,
     ) -> Result<(), LinkError> {
-        let mut guard = link.endpoint.state.lock();
-        let State { open, note_bytes, .. } = &mut *guard;
-        // A call that was dropped may still be answered.
-        let Some(mailbox) = open.get_mut(&call).filter(|mailbox| mailbox.end.is_none()) else {
-            return Ok(());
-        };
-        match kind {
-            Kind::Note if *note_bytes > link.config.message_bytes_max => {
-                return Err(LinkError::TooLarge(*note_bytes));
-            }
-            Kind::Note => {
-                *note_bytes += body.len() + OVERHEAD_BYTES;
-                mailbox.notes.push_back(body);
-            }
-            Kind::Reply => mailbox.end = Some(Ok(body)),
-            Kind::Busy => mailbox.end = Some(Err(LinkError::Busy)),
-            Kind::TurnedAway => mailbox.end = Some(Err(LinkError::TurnedAway)),
-            Kind::Dropped => mailbox.end = Some(Err(LinkError::Dropped)),
-            _ => return Err(LinkError::Malformed(format!("a server sent a {kind:?}"))),
-        }
-        let waker = mailbox.waker.take();
-        drop(guard);
-        waker.into_iter().for_each(Waker::wake);
-        Ok(())
+        let (mut state, mut wakers) = (link.endpoint.state.lock(), Vec::new());
+        let delivered = messages.try_for_each(|message| {
+            wakers.extend(state.deliver(message, link.config.message_bytes_max)?);
+            Ok(())
+        });
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        delivered
     }
 
     fn closed(&self, why: &LinkError) {
@@ -143,9 +159,8 @@ impl Call {
         state.open.insert(number, Mailbox::default());
         drop(state);
         let call = Call { link, number, has_ended: false };
-        call.link
-            .send(Outgoing::new(number, Kind::Request, request), urgent || alone)
-            .map(|()| call)
+        let haste = if urgent || alone { Haste::Now } else { Haste::Soon };
+        call.link.send(Outgoing::new(number, Kind::Request, request), haste).map(|()| call)
     }
 
     /// The next note, or the reply.
@@ -157,11 +172,13 @@ impl Call {
         answer
     }
 
+    #[inline(always)]
     fn take(&mut self, waker: Option<&Waker>) -> Poll<Result<Answer, LinkError>> {
         let State { open, note_bytes, .. } = &mut *self.link.endpoint.state.lock();
-        let Some(mailbox) = open.get_mut(&self.number) else {
+        let Entry::Occupied(mut entry) = open.entry(self.number) else {
             return Poll::Ready(Err(LinkError::Closed));
         };
+        let mailbox = entry.get_mut();
         if let Some(note) = mailbox.notes.pop_front() {
             *note_bytes -= note.len() + OVERHEAD_BYTES;
             return Poll::Ready(Ok(Answer::Note(note)));
@@ -170,19 +187,27 @@ impl Call {
             mailbox.waker = waker.cloned();
             return Poll::Pending;
         };
-        open.remove(&self.number);
+        entry.remove();
         self.has_ended = true;
         Poll::Ready(end.map(Answer::Reply))
     }
 
     /// Blocks for the next note, or the reply.
+    #[inline]
     pub fn next(
         &mut self,
         deadline: Instant,
         cancel: Option<&Cancel>,
     ) -> Result<Answer, LinkError> {
-        let mut answer = self.take(None);
-        if answer.is_pending() && self.link.endpoint.spin.is_due() {
+        match self.take(None) {
+            Poll::Ready(answer) => answer,
+            Poll::Pending => self.wait(deadline, cancel),
+        }
+    }
+
+    fn wait(&mut self, deadline: Instant, cancel: Option<&Cancel>) -> Result<Answer, LinkError> {
+        let mut answer = Poll::Pending;
+        if self.link.endpoint.spin.is_due() {
             let link = self.link.clone();
             link.spinning(|read| {
                 let has_come = link.endpoint.spin.until(|| {
@@ -205,6 +230,7 @@ impl Call {
     }
 
     /// Blocks for the reply, passing over any notes.
+    #[inline]
     pub fn reply(mut self, deadline: Instant) -> Result<Vec<u8>, LinkError> {
         loop {
             if let Answer::Reply(reply) = self.next(deadline, None)? {
@@ -242,7 +268,7 @@ impl Drop for Call {
             mailbox.notes.iter().map(|note| note.len() + OVERHEAD_BYTES).sum::<usize>();
         drop(state);
         if mailbox.end.is_none() {
-            let _ = self.link.send(Outgoing::empty(self.number, Kind::Cancel), true);
+            let _ = self.link.send(Outgoing::empty(self.number, Kind::Cancel), Haste::Now);
         }
     }
 }

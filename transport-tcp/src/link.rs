@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+use std::vec::Drain;
 
 use mio::net::TcpStream;
 use mio::{Interest, Token};
@@ -26,13 +28,23 @@ const BURST_MAX: usize = 16;
 /// So many messages share a write at most. The other end works on them while more are made.
 const SHARING_MAX: usize = 32;
 
+/// When a message is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    Now,
+    /// Now, unless a job is about to write it with others.
+    UnlessDeferred,
+    /// It may wait a moment, to share a write.
+    Soon,
+}
+
 /// What a link is for. No call may block.
 pub(crate) trait Endpoint: Send + Sync + Sized + 'static {
     const ROLE: Role;
 
     fn established(&self) {}
     /// An error closes the link.
-    fn message(link: &Arc<Link<Self>>, message: Message) -> Result<(), LinkError>;
+    fn messages(link: &Arc<Link<Self>>, messages: Drain<'_, Message>) -> Result<(), LinkError>;
     fn closed(&self, why: &LinkError);
 }
 
@@ -42,6 +54,8 @@ pub(crate) struct Link<E> {
     pub(crate) reactor: &'static Reactor,
     peer: SocketAddr,
     token: Token,
+    /// From the end of the handshake until it is closed. It changes under `io`.
+    is_established: AtomicBool,
     /// Held while messages are handed on, which keeps them in order. Taken before `io`.
     reading: Mutex<Reading>,
     io: Mutex<Io>,
@@ -52,6 +66,8 @@ pub(crate) struct Link<E> {
 struct Reading {
     handshake: Option<Handshake>,
     inbound: Inbound,
+    /// Those of one read, which are handed on together.
+    messages: Vec<Message>,
     /// When the last bytes came or, during the handshake, when that began.
     heard: Instant,
 }
@@ -59,7 +75,6 @@ struct Reading {
 struct Io {
     socket: Socket,
     outbound: Outbound,
-    established: bool,
     closed: Option<LinkError>,
     spoke: Instant,
     unflushed: bool,
@@ -70,7 +85,8 @@ struct Io {
     /// The last of them has its answer, and is likely to be back. Until then, or until a timer ends
     /// this, the reactor leaves the socket alone: telling it each time would take most of a call.
     is_lent: bool,
-    has_timer: bool,
+    /// While that timer runs, whether the socket was lent again since it last looked.
+    is_loan_renewed: Option<bool>,
     /// Whether a job will write what is queued.
     is_flush_deferred: bool,
     registered: Option<Interest>,
@@ -94,20 +110,20 @@ impl<E: Endpoint> Link<E> {
         let io = Mutex::new(Io {
             socket: Socket::new(tcp)?,
             outbound,
-            established: false,
             closed: None,
             spoke: now,
             unflushed: true,
             sharing: 0,
             spinners: 0,
             is_lent: false,
-            has_timer: false,
+            is_loan_renewed: None,
             is_flush_deferred: false,
             registered: None,
         });
         let reading = Mutex::new(Reading {
             handshake: Some(handshake),
             inbound: Inbound::default(),
+            messages: Vec::new(),
             heard: now,
         });
         let link = Arc::new(Link {
@@ -116,6 +132,7 @@ impl<E: Endpoint> Link<E> {
             reactor,
             peer,
             token: reactor.token(),
+            is_established: false.into(),
             reading,
             io,
             room: Condvar::new(),
@@ -134,24 +151,22 @@ impl<E: Endpoint> Link<E> {
     }
 
     pub(crate) fn is_established(&self) -> bool {
-        let io = self.io.lock();
-        io.established && io.closed.is_none()
+        self.is_established.load(Ordering::Acquire)
     }
 
-    /// Queues `message`. Unless it is `urgent`, it may wait a moment to share a write with others.
-    /// After an error, none of it has been sent or will be.
-    pub(crate) fn send(&self, message: Outgoing, urgent: bool) -> Result<(), LinkError> {
-        self.queue(self.io.lock(), message, urgent)
+    /// Queues `message`. After an error, none of it has been sent or will be.
+    pub(crate) fn send(&self, message: Outgoing, haste: Haste) -> Result<(), LinkError> {
+        self.queue(self.io.lock(), message, haste)
     }
 
     /// As [`send`](Self::send), but waits for room for as long as the other end keeps reading.
-    pub(crate) fn send_in_turn(&self, message: Outgoing, urgent: bool) -> Result<(), LinkError> {
+    pub(crate) fn send_in_turn(&self, message: Outgoing, haste: Haste) -> Result<(), LinkError> {
         let (mut io, patience) = (self.io.lock(), self.config.silence_max);
         while !self.has_room(&io, &message) && io.closed.is_none() && io.spoke.elapsed() < patience
         {
             self.room.wait_for(&mut io, patience);
         }
-        self.queue(io, message, urgent)
+        self.queue(io, message, haste)
     }
 
     fn has_room(&self, io: &Io, message: &Outgoing) -> bool {
@@ -163,7 +178,7 @@ impl<E: Endpoint> Link<E> {
         &self,
         io: MutexGuard<'_, Io>,
         message: Outgoing,
-        urgent: bool,
+        haste: Haste,
     ) -> Result<(), LinkError> {
         let (len, limit, mut queued) = (message.len(), self.config.message_bytes_max, false);
         if len > limit {
@@ -175,7 +190,9 @@ impl<E: Endpoint> Link<E> {
                 io.outbound.push(message);
                 (io.unflushed, io.sharing) = (true, io.sharing + 1);
             }
-            if urgent || io.sharing >= SHARING_MAX { io.flush() } else { Ok(()) }
+            let is_due =
+                haste == Haste::Now || (haste == Haste::UnlessDeferred && !io.is_flush_deferred);
+            if is_due || io.sharing >= SHARING_MAX { io.flush() } else { Ok(()) }
         });
         if queued { Ok(()) } else { sent.and(Err(LinkError::Busy)) }
     }
@@ -184,17 +201,9 @@ impl<E: Endpoint> Link<E> {
         let _ = self.with_io(Io::flush);
     }
 
-    /// Has a job write what is queued, after the jobs that are waiting now. False if there are none.
-    pub(crate) fn flush_after_jobs(self: &Arc<Self>) -> bool {
-        let mut io = self.io.lock();
-        if !io.is_flush_deferred {
-            let link = self.clone();
-            io.is_flush_deferred = self.reactor.defer_behind_others(move || {
-                link.io.lock().is_flush_deferred = false;
-                link.flush();
-            });
-        }
-        io.is_flush_deferred
+    /// Says whether a queued job will [`flush`](Self::flush).
+    pub(crate) fn defer_flush(&self, is_deferred: bool) {
+        self.io.lock().is_flush_deferred = is_deferred;
     }
 
     /// Runs `wait`, which is given a function that reads whatever has come, and says whether the
@@ -212,13 +221,21 @@ impl<E: Endpoint> Link<E> {
         });
         let needs_timer = self.with_io(|io| {
             (io.spinners, io.is_lent) = (io.spinners.saturating_sub(1), keeps);
-            Ok(keeps && !std::mem::replace(&mut io.has_timer, true))
+            let has_timer = io.is_loan_renewed.is_some();
+            io.is_loan_renewed = (has_timer || keeps).then_some(has_timer);
+            Ok(keeps && !has_timer)
         });
         if needs_timer == Ok(true) {
             let link = self.clone();
             spawn_inline(async move {
-                sleep_until(Instant::now() + LOAN).await;
-                link.io.lock().has_timer = false;
+                loop {
+                    sleep_until(Instant::now() + LOAN).await;
+                    let mut io = link.io.lock();
+                    io.is_loan_renewed = (io.is_loan_renewed == Some(true)).then_some(false);
+                    if io.is_loan_renewed.is_none() {
+                        break;
+                    }
+                }
                 link.give_back();
             });
         }
@@ -239,6 +256,7 @@ impl<E: Endpoint> Link<E> {
         let _ = io.socket.flush();
         let _ = io.socket.tcp.shutdown(Shutdown::Both);
         let _ = self.reactor.registry.deregister(&mut io.socket.tcp);
+        self.is_established.store(false, Ordering::Release);
         (io.closed, io.outbound) = (Some(why.clone()), Outbound::default());
         drop(io);
         self.room.notify_all();
@@ -300,8 +318,8 @@ impl<E: Endpoint> Link<E> {
         })
     }
 
-    /// A short read has emptied the socket, unless the other end `has_hung_up`: asking again would take
-    /// a tenth of a round trip.
+    /// A short read has emptied the socket, unless the other end `has_hung_up`: not asking again
+    /// spares a system call.
     fn read(self: &Arc<Self>, reading: &mut Reading, has_hung_up: bool) {
         thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
         let read = BUFFER.with_borrow_mut(|buffer| {
@@ -331,14 +349,14 @@ impl<E: Endpoint> Link<E> {
     fn take_in(self: &Arc<Self>, reading: &mut Reading, mut bytes: &[u8]) -> Result<(), LinkError> {
         let Some(handshake) = &mut reading.handshake else {
             reading.heard = Instant::now();
-            while let Some(message) =
-                reading.inbound.next(&mut bytes, self.config.message_bytes_max)?
-            {
-                if message.kind != Kind::Heartbeat {
-                    E::message(self, message)?;
+            let parsed = loop {
+                match reading.inbound.next(&mut bytes, self.config.message_bytes_max) {
+                    Ok(Some(Message { kind: Kind::Heartbeat, .. })) => {}
+                    Ok(Some(message)) => reading.messages.push(message),
+                    end => break end.map(drop),
                 }
-            }
-            return Ok(());
+            };
+            return E::messages(self, reading.messages.drain(..)).and(parsed);
         };
         // Our hello must be out before TLS can start.
         self.with_io(Io::flush)?;
@@ -357,7 +375,7 @@ impl<E: Endpoint> Link<E> {
                 );
             }
             progress.send.iter().for_each(|proof| io.outbound.push_raw(proof));
-            io.established = progress.done;
+            self.is_established.store(progress.done, Ordering::Release);
             Ok(())
         })?;
         if progress.done {
@@ -404,7 +422,7 @@ impl<E: Endpoint> Served for Link<E> {
             return self.close(why);
         }
         let _ = self.with_io(|io| {
-            if io.established
+            if self.is_established()
                 && !io.unflushed
                 && now.saturating_duration_since(io.spoke) >= HEARTBEAT
             {

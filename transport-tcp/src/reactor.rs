@@ -32,7 +32,12 @@ pub(crate) trait Served: Send + Sync {
     fn tick(self: Arc<Self>, now: Instant);
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+/// Calls that wait for a thread on which they may block.
+pub(crate) trait Job: Send + Sync {
+    /// How many a thread is about to take on. If that is several, the job stays queued for others to help.
+    fn claim(&self) -> usize;
+    fn run(self: Arc<Self>, calls: usize);
+}
 
 pub(crate) struct Reactor {
     pub(crate) registry: Registry,
@@ -48,7 +53,7 @@ struct Crew {
     lead: Option<Lead>,
     /// When the last leader stepped down.
     left: Instant,
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<Arc<dyn Job>>,
     threads: usize,
     /// Whether a thread stands by, and whether it is sleeping until it is told.
     standby: bool,
@@ -99,17 +104,9 @@ impl Reactor {
         drop(removed);
     }
 
-    /// Has `job` run on a thread where it may block. Only the leader calls this.
-    pub(crate) fn defer(&self, job: impl FnOnce() + Send + 'static) {
-        self.crew.lock().jobs.push_back(Box::new(job));
-    }
-
-    /// As [`defer`](Self::defer), from any thread, but only if other jobs are waiting.
-    pub(crate) fn defer_behind_others(&self, job: impl FnOnce() + Send + 'static) -> bool {
-        let jobs = &mut self.crew.lock().jobs;
-        let has_others = !jobs.is_empty();
-        jobs.extend(has_others.then(|| Box::new(job) as Job));
-        has_others
+    /// Only the leader calls this.
+    pub(crate) fn defer(&self, job: Arc<dyn Job>) {
+        self.crew.lock().jobs.push_back(job);
     }
 
     fn hire(&'static self, crew: &mut Crew) -> io::Result<()> {
@@ -138,7 +135,10 @@ impl Reactor {
                     self.vacancy.notify_one();
                 }
                 while let Some(job) = crew.jobs.pop_front() {
-                    let _ = MutexGuard::unlocked(&mut crew, || catch_unwind(AssertUnwindSafe(job)));
+                    let calls = job.claim();
+                    crew.jobs.extend((calls > 1).then(|| job.clone()));
+                    let run = AssertUnwindSafe(|| job.run(calls));
+                    let _ = MutexGuard::unlocked(&mut crew, || catch_unwind(run));
                 }
             }
             // Another leads now. This one stands by, unless a third already does.
