@@ -1,12 +1,13 @@
 //! `tidemill pub`, `sub` and `forget`.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::value::RawValue;
 use tidemill_catalog::{Event, Json, PublishOptions, Start, SubscriptionError};
-use tidemill_pipeline::format::RECORD_BYTES_MAX;
+use tidemill_pipeline::format::{Chunk, Decoder, Layout, RECORD_BYTES_MAX};
 use tidemill_pipeline::job::Control;
 
 use crate::args::{Cluster, Reach};
@@ -35,32 +36,42 @@ pub(crate) fn publish(
     patience().wait_for(publisher.wait_for_subscribers_async(readers), waiting)?;
 
     let mut input = BufReader::with_capacity(BUFFER_BYTES, io::stdin().lock());
-    let (mut line, mut time, mut set_aside) = (Vec::new(), 0, 0);
-    for number in 1u64.. {
-        if !input.buffer().contains(&b'\n') {
-            time += 1;
-            publisher.advance_to(time)?;
-        }
-        line.clear();
-        if input.by_ref().take(RECORD_BYTES_MAX as u64).read_until(b'\n', &mut line)? == 0 {
-            break;
-        }
-        let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        let refusal = match serde_json::from_slice::<&RawValue>(row) {
-            _ if line.len() == RECORD_BYTES_MAX && !line.ends_with(b"\n") => {
-                input.skip_until(b'\n')?;
-                "the line is over the limit of 16 MiB".to_owned()
-            }
-            Ok(_) => {
-                publisher.send_line(&time, row)?;
-                continue;
-            }
-            Err(_) if row.is_empty() => continue,
-            Err(why) => format!("it is not JSON: {why}"),
-        };
+    let (mut decoder, mut lines) = (Decoder::new(Vec::new(), Vec::new()), Vec::new());
+    let (mut numbers, mut set_aside) = (1u64.., 0);
+    let mut refuse = |number: u64, why: &str| {
         set_aside += 1;
         if set_aside <= SHOWN_MAX {
-            tell(&format!("set aside: stdin:{number}: {refusal}"));
+            tell(&format!("set aside: stdin:{number}: {why}"));
+        }
+    };
+    for time in 1.. {
+        publisher.advance_to(time)?;
+        lines.clear();
+        let len = input.by_ref().take(RECORD_BYTES_MAX as u64).read_until(b'\n', &mut lines)?;
+        if len == 0 {
+            break;
+        } else if len == RECORD_BYTES_MAX && !lines.ends_with(b"\n") {
+            input.skip_until(b'\n')?;
+            refuse(numbers.next().unwrap_or_default(), "the line is over the limit of 16 MiB");
+            lines.clear();
+        }
+        let whole = input.buffer().iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        lines.extend_from_slice(&input.buffer()[..whole]);
+        input.consume(whole);
+        // The decoder is quick to vouch for objects, which are nearly all lines.
+        let chunk = Chunk::new("stdin", 1, Layout::Json, &lines);
+        let doubtful = BTreeSet::from_iter(
+            decoder.decode(&chunk).malformed.iter().map(|(place, _)| place.start),
+        );
+        for (place, number) in chunk.records().zip(&mut numbers) {
+            let line = &lines[place.clone()];
+            let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+            let is_sure = row.starts_with(b"{") && !doubtful.contains(&place.start);
+            match (!is_sure).then(|| serde_json::from_slice::<&RawValue>(row)) {
+                Some(Err(_)) if row.is_empty() => {}
+                Some(Err(why)) => refuse(number, &format!("it is not JSON: {why}")),
+                _ => publisher.send_line(&time, row)?,
+            }
         }
     }
     let waiting = || format!("waiting for the subscribers of {topic:?} to read the rest");
