@@ -9,10 +9,11 @@ use std::ops::Range;
 use serde_bytes::ByteBuf;
 use tidemill_core::journal::{AppendError, Appended, Journal, JournalError, MemoryJournal, Page};
 
-use super::record::{Commit, OUTPUTS, Record};
+use super::record::{COUNT_MAX, Commit, OUTPUTS, Record};
 use super::{Standing, State};
 use crate::JobError;
 use crate::sink::Written;
+use crate::time::EventTime;
 use crate::window::{self, Piece};
 
 const OUTPUT_RECORD_BYTES_MAX: usize = 4 << 20;
@@ -40,7 +41,11 @@ impl Ledger {
     ) -> postcard::Result<()> {
         let mut touched = [false; window::SHARDS];
         for entry in window::entries(entries) {
-            touched[usize::from(entry?.shard)] = true;
+            let entry = entry?;
+            if entry.end != EventTime::MAX && entry.end.unsigned_abs() >= COUNT_MAX {
+                return Err(postcard::Error::DeserializeBadEncoding);
+            }
+            touched[usize::from(entry.shard)] = true;
         }
         for shard in replaces {
             self.oldest_piece.remove(shard);

@@ -8,7 +8,6 @@ use serde_bytes::ByteBuf;
 use crate::job::{MissingName, Tally};
 use crate::sink::Written;
 use crate::time::EventTime;
-use crate::window;
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -100,9 +99,6 @@ impl<'a> Record<'a> {
 
     fn is_plausible(&self) -> bool {
         match self {
-            Record::State { entries, .. } => window::entries(entries)
-                .flatten()
-                .all(|it| it.end == EventTime::MAX || it.end.unsigned_abs() < COUNT_MAX),
             Record::Commit(commit) => {
                 let Standing { tally: Tally { counted, filtered, set_aside }, bytes_max, .. } =
                     commit.standing;
