@@ -279,13 +279,44 @@ fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
             "w\n1236.00\n",
         ),
         ("SELECT v FROM 'a.csv' WHERE v > 10", "v\n10.5\n"),
-        ("SELECT v FROM 'a.csv' ORDER BY v", "v\n9.25\n10.5\n"),
+        ("SELECT v FROM 'a.csv' ORDER BY v", "v\n\"9,25\"\n\"10,5\"\n"),
+        ("SELECT v FROM 'a.csv' GROUP BY v", "v\n\"9,25\"\n\"10,5\"\n"),
+        ("SELECT v FROM 'a.csv' GROUP BY v ORDER BY v DESC", "v\n\"10,5\"\n\"9,25\"\n"),
+        ("SELECT v FROM 'a.csv' GROUP BY v HAVING v + count(*) > 11", "v\n10.5\n"),
+        (
+            "SELECT max(v) AS a, max(v || '') AS b FROM 'a.csv' WHERE v LIKE '%,%'",
+            "a,b\n10.5,\"9,25\"\n",
+        ),
+        (
+            "SELECT arg_max(v, k) * 2 AS a, sum(coalesce(v, k)) AS b FROM 'a.csv'",
+            "a,b\n18.50,19.75\n",
+        ),
+        ("SELECT k FROM 'a.csv' WHERE v > '9.5' AND v > k AND k >= '1,2'", "k\n\"1,2\"\n"),
+        (
+            "SELECT rate * 2 AS a, rate || '' AS b FROM 'a.csv' JOIN 'rates.csv' USING (k)",
+            "a,b\n1.0,\"0,5\"\n",
+        ),
         (
             "SELECT label, v * rate AS x FROM 'a.csv' JOIN 'rates.csv' USING (k)",
             "label,x\n\"3,4\",5.25\n",
         ),
     ] {
         assert_eq!(sandbox.run(sql, "--format csv").ok(), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_comma_is_never_guessed_to_be_a_point() {
+    let sandbox = Sandbox::with("a.csv", "v;w\n1.200;1\n9,5;2\n");
+    for sql in ["SELECT v FROM 'a.csv' ORDER BY v", "SELECT v FROM 'a.csv' GROUP BY v ORDER BY v"] {
+        sandbox.run(sql, "").ends(1, "could be thousands");
+    }
+    sandbox.write("b.csv", "w,x\n1,\"1,200\"\n");
+    for sql in [
+        "SELECT try_cast(x AS DOUBLE) AS x FROM 'b.csv' GROUP BY x",
+        "SELECT try_cast(x AS DOUBLE) AS x FROM 'a.csv' JOIN 'b.csv' USING (w)",
+    ] {
+        assert_eq!(sandbox.run(sql, "").ok(), "{\"x\":null}\n", "{sql}");
     }
 }
 

@@ -57,7 +57,11 @@ impl Slots {
         let numbered = u32::try_from(self.len).expect("a table holds under 2^32 keys");
         self.place(hash & TAG | u64::from(numbered));
         // A small index stays sparse: each collision costs a mispredicted branch.
-        let sparseness = if self.buckets.len() < 1 << 16 { 8 } else { 2 };
+        let sparseness = match self.buckets.len() {
+            ..0x1_0000 => 8,
+            0x1_0000..0x4_0000 => 4,
+            _ => 2,
+        };
         if self.len * sparseness > self.buckets.len() {
             self.grow();
         }

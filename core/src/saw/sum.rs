@@ -65,11 +65,11 @@ impl Sum {
     #[inline(always)]
     fn add_exact(&mut self, units: i128, scale: u8) {
         // Once a sum has the finest scale of its input, it only multiplies and adds.
-        let finer = self.scale.and_then(|ours| ours.checked_sub(scale));
-        if let Some((finer, units)) = finer.zip(i64::try_from(units).ok())
+        let ours = self.scale.unwrap_or(0);
+        if let Some((finer, units)) = ours.checked_sub(scale).zip(i64::try_from(units).ok())
             && let Some(sum) = self.units.checked_add(i128::from(units) * Number::unit(finer))
         {
-            self.units = sum;
+            (self.units, self.scale) = (sum, Some(ours));
         } else {
             self.rescale_and_add(units, scale);
         }
@@ -93,6 +93,16 @@ impl Sum {
         rest.add_exact(std::mem::take(&mut self.units), self.scale.unwrap_or(0));
         rest.add_exact(units, scale);
         self.scale = self.scale.max(Some(scale));
+    }
+
+    #[cold]
+    fn merge_rest(&mut self, theirs: &Rest) -> Result<(), SawError> {
+        let (rest, one) = (self.rest.get_or_insert_default(), Number::unit(Number::SCALE_MAX));
+        let wraps = rest.wraps.checked_add(theirs.wraps).filter(|it| it.unsigned_abs() < 1 << 62);
+        rest.wraps =
+            wraps.filter(|_| (0..one).contains(&theirs.fraction)).ok_or(SawError::Malformed)?;
+        rest.add((theirs.whole, theirs.fraction));
+        theirs.floats.iter().try_for_each(|floats| self.floats().merge(floats))
     }
 
     fn floats(&mut self) -> &mut FloatSum {
@@ -138,23 +148,12 @@ impl Finish for Sum {
 export_self!(Sum);
 
 impl Merge for Sum {
-    #[inline]
+    #[inline(always)]
     fn merge(&mut self, snapshot: Sum) -> Result<(), SawError> {
         if let Some(scale) = snapshot.scale {
             (scale <= Number::SCALE_MAX).then_some(()).ok_or(SawError::Malformed)?;
             self.add_exact(snapshot.units, scale);
         }
-        if let Some(theirs) = snapshot.rest {
-            let (rest, one) = (self.rest.get_or_insert_default(), Number::unit(Number::SCALE_MAX));
-            let wraps =
-                rest.wraps.checked_add(theirs.wraps).filter(|it| it.unsigned_abs() < 1 << 62);
-            rest.wraps =
-                wraps.filter(|_| (0..one).contains(&theirs.fraction)).ok_or(SawError::Malformed)?;
-            rest.add((theirs.whole, theirs.fraction));
-            if let Some(floats) = theirs.floats {
-                self.floats().merge(&floats)?;
-            }
-        }
-        Ok(())
+        snapshot.rest.map_or(Ok(()), |theirs| self.merge_rest(&theirs))
     }
 }

@@ -221,6 +221,11 @@ impl Column {
         self.cells.push(cell);
     }
 
+    /// Keeps the first `len` cells.
+    pub fn truncate(&mut self, len: usize) {
+        self.cells.truncate(len);
+    }
+
     /// The cells of `rows`, in that order.
     pub fn take(&self, rows: &[u32]) -> Column {
         Column {

@@ -28,12 +28,15 @@ fn json_lines() -> impl Strategy<Value = Vec<Vec<u8>>> {
         1 => r"-?[0-9]{0,24}\.?[0-9]{0,24}([eE][+-]?[0-9]{0,3})?",
         1 => r#""(a|\\n|\\"|\\\\|\\u0062|\\ud800|\\udf0a|\\/|\\x|\t){0,3}""#,
         1 => r#""(a{25}|\\n|\\"|\\\\|\\ud83c\\udf0a){0,14}""#,
+        1 => r#""a{50,64}(\\n|\\"|\\/|\\|\t|a){0,8}""#,
         1 => r#"null|true|false|nul|\[\]|\[1,\{"b":2\}\]|\{\}|\{"b":3\}|\{"B":4,"b":\[\]\}| 1|"#,
     ];
     let key = prop::sample::select(vec![
         "a",
         "A",
         "n",
+        "a:",
+        "a key that is long",
         r"\u0061",
         "a key that is longer than sixteen bytes",
     ]);

@@ -1,44 +1,63 @@
 //! Beside semicolons, `1,5` is how a spreadsheet saves 1.5.
 
-use tidemill_core::value::{Fault, Scalar};
+use std::cell::LazyCell;
 
-use super::decoder::Sheet;
-use super::{Reading, framing, quoted};
+use tidemill_core::Number;
+use tidemill_core::value::{Column, Fault, Scalar};
 
-/// Turns decimal commas into points, in the columns that are read as numbers. Near such a cell, `1.200` may
-/// stand for 1200, unless its column has points that cannot be that.
-pub(super) fn read_as_points(sheet: &mut Sheet<'_>, readings: &[Reading]) {
-    let has_commas = std::cell::LazyCell::new(|| {
-        let records = sheet.records.iter().map(|record| &sheet.buffer[record.clone()]);
-        let mut cells = records.flat_map(|record| {
-            framing::cells(record, b';').flatten().map(|cell| &record[cell.text])
-        });
-        cells.any(|cell| split_number(cell, b',').is_some())
-    });
-    let columns = sheet.columns.iter_mut().zip(readings);
-    for (column, _) in columns.filter(|(_, it)| **it != Reading::Text) {
-        let (mut doubtful, mut has_points) = (Vec::new(), false);
-        for row in 0..column.len() {
-            let Scalar::Text(text) = column.get(row) else { continue };
-            match split_number(text, b'.') {
-                Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3 => doubtful.push(row),
-                Some(_) => has_points = true,
-                None if split_number(text, b',').is_some() => {
-                    let text = String::from_utf8_lossy(text).replace(',', ".");
-                    column.cells_mut()[row] = column.store(Scalar::Text(text.as_bytes()));
-                }
-                None => {}
+use super::{Chunk, framing, quoted};
+
+/// Whether `chunk` has semicolons between its cells, and a decimal comma in one.
+pub(crate) fn are_in(chunk: &Chunk) -> bool {
+    let has_one = |record: &[u8]| {
+        let mut cells = framing::cells(record, b';').flatten();
+        cells.any(|cell| split_number(&record[cell.text], b',').is_some())
+    };
+    may_be_in(chunk) && chunk.records().any(|record| has_one(&chunk.bytes()[record]))
+}
+
+pub(crate) fn may_be_in(chunk: &Chunk) -> bool {
+    chunk.layout.delimiter() == Some(b';')
+}
+
+/// `typed` with its decimal commas as points. If some `are_near`, `1.200` may stand for 1200, unless the
+/// column has points that cannot be that.
+pub(crate) fn as_points(typed: &Column, are_near: impl FnOnce() -> bool) -> Column {
+    let (mut column, are_near) = (typed.clone(), LazyCell::new(are_near));
+    let (mut doubtful, mut has_points) = (Vec::new(), false);
+    for (row, value) in typed.iter().enumerate() {
+        let Scalar::Text(text) = value else { continue };
+        match split_number(text, b'.') {
+            Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3 => {
+                doubtful.push((row, text))
             }
-        }
-        for row in doubtful.into_iter().filter(|_| !has_points && *has_commas) {
-            let Scalar::Text(text) = column.get(row) else { continue };
-            let why = format!(
-                "{} beside decimal commas could be thousands: save the file without thousands separators",
-                quoted(text)
-            );
-            column.cells_mut()[row] = column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
+            Some(_) => has_points = true,
+            None if let Some(text) = with_point(text) => {
+                column.cells_mut()[row] = column.store(Scalar::Text(&text));
+            }
+            None => {}
         }
     }
+    for (row, text) in doubtful.into_iter().filter(|_| !has_points && *are_near) {
+        let why = format!(
+            "{} beside decimal commas could be thousands: save the file without thousands separators",
+            quoted(text)
+        );
+        column.cells_mut()[row] = column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
+    }
+    column
+}
+
+/// The number that `text` is, with a point or with a comma.
+#[inline]
+pub(crate) fn number(text: &[u8]) -> Option<Number> {
+    matches!(text, [b'+' | b'-' | b'.' | b'0'..=b'9', ..])
+        .then(|| Number::parse(text).or_else(|| Number::parse(&with_point(text)?)))?
+}
+
+fn with_point(text: &[u8]) -> Option<Vec<u8>> {
+    split_number(text, b',')?;
+    Some(text.iter().map(|&byte| if byte == b',' { b'.' } else { byte }).collect())
 }
 
 /// The digits on either side of `mark`, if `text` is just those after any minus.

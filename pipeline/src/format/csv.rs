@@ -11,9 +11,7 @@ use tidemill_core::value::{Cell, Column, Scalar, Span};
 use super::decoder::{Names, Sheet};
 use super::number::word_decimal;
 use super::separators::{Bits, Separators};
-use super::{Field, Reading, framing};
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use super::{BYTE_ORDER_MARK, Field, framing};
 
 /// Where the fields lie under one header.
 pub(super) struct Table<'a> {
@@ -21,6 +19,8 @@ pub(super) struct Table<'a> {
     names: &'a [String],
     /// For each cell of a row, the columns that take it.
     takers: Vec<Vec<usize>>,
+    /// For each column, whether its numbers may be given as such.
+    are_numbers: &'a [bool],
     /// How many cells a row needs: empty names at the header's end need none.
     needed: usize,
     /// Those of the rows in hand.
@@ -30,7 +30,12 @@ pub(super) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn new(delimiter: u8, names: &'a [String], fields: &[Field]) -> Table<'a> {
+    pub(super) fn new(
+        delimiter: u8,
+        names: &'a [String],
+        fields: &[Field],
+        are_numbers: &'a [bool],
+    ) -> Table<'a> {
         let mut takers = vec![Vec::new(); names.len()];
         for (column, field) in fields.iter().enumerate() {
             if let Some(cell) = field.column_in(names) {
@@ -39,7 +44,7 @@ impl<'a> Table<'a> {
         }
         let needed = names.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
         let (separators, plain) = Default::default();
-        Table { delimiter, names, takers, needed, separators, plain }
+        Table { delimiter, names, takers, are_numbers, needed, separators, plain }
     }
 
     pub(super) fn show_names(&self, seen: &mut Names) {
@@ -47,13 +52,7 @@ impl<'a> Table<'a> {
         seen.offer(self.names.iter().cloned());
     }
 
-    pub(super) fn decode(
-        &mut self,
-        simd: impl Simd,
-        sheet: &mut Sheet<'_>,
-        rows: Range<usize>,
-        readings: &[Reading],
-    ) {
+    pub(super) fn decode(&mut self, simd: impl Simd, sheet: &mut Sheet<'_>, rows: Range<usize>) {
         let (buffer, records) = (sheet.buffer, sheet.records);
         let origin = records[rows.start].start;
         let text = origin..records[rows.end - 1].end + 1;
@@ -73,8 +72,9 @@ impl<'a> Table<'a> {
         for (cell, takers) in self.takers.iter().enumerate() {
             let Some((&first, others)) = takers.split_first() else { continue };
             let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
-            let is_numeric = takers.iter().all(|&column| readings[column] == Reading::NumberAlone)
-                && self.delimiter != b';';
+            // Beside semicolons, a point may separate thousands.
+            let is_numeric =
+                self.delimiter != b';' && takers.iter().all(|&it| self.are_numbers[it]);
             let cut = if is_numeric { cut_column::<_, true> } else { cut_column::<_, false> };
             cut(simd, (buffer, origin), bits, skipped, plain, cells);
             for &other in others {
@@ -89,53 +89,40 @@ impl<'a> Table<'a> {
     /// Lists the rows that are plain, and gives the others.
     #[inline(always)]
     fn sort_rows(&mut self, sheet: &Sheet<'_>, rows: Range<usize>, origin: usize) -> Vec<usize> {
-        let (separators, width) = (&self.separators, self.takers.len() as u32);
-        let (buffer, records, delimiter) =
-            (sheet.buffer, &sheet.records[rows.clone()], self.delimiter);
-        let is_filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == delimiter;
+        let (mut plain, mut others) = (std::mem::take(&mut self.plain), Vec::new());
+        let (separators, width, odd) =
+            (&self.separators, self.takers.len() as u32, &self.separators.odd_quotes[..]);
         let name =
             self.names.iter().find(|it| !it.is_empty()).map_or(&b"\n"[..], |it| it.as_bytes());
-        let may_be_header = |text: &[u8]| {
-            text.starts_with(BYTE_ORDER_MARK)
-                || text.strip_prefix(name).and_then(<[u8]>::first).is_some_and(is_filler)
-        };
-        let has_data = |record: &Range<usize>| {
-            let is_usual =
-                |byte: u8| (b'#'..0x80).contains(&byte) && byte != delimiter && byte != name[0];
-            is_usual(buffer[record.start]) || {
-                let text = &buffer[record.clone()];
-                let start = text.iter().position(|byte| !is_filler(byte));
-                start.is_some_and(|at| {
-                    text[0] != 0 && (is_usual(text[at]) || !may_be_header(&text[at..]))
-                })
-            }
-        };
-        self.plain.clear();
-        self.plain.extend(
-            (rows.start as u32..)
-                .zip(records)
-                .map(|(row, record)| (row, (record.start - origin) as u32)),
-        );
-        // Mostly all are plain, which takes less to see.
-        let (mut count, mut are_all_plain) = (0, separators.odd_quotes.is_empty());
-        for record in records {
-            count += width;
-            are_all_plain &=
-                separators.through(record.end - origin) == Some(count) && has_data(record);
+        let (unusual, mut last) = ([self.delimiter, name[0]], (0, Some(0)));
+        let is_usual =
+            |byte: u8| (b'#'..0x80).contains(&byte) && byte != unusual[0] && byte != unusual[1];
+        plain.clear();
+        for (row, record) in rows.clone().zip(&sheet.records[rows]) {
+            let (start, end) = (record.start - origin, record.end - origin);
+            // Unless a record was left out, this one starts where the last has ended.
+            let before = if start == last.0 { last.1 } else { separators.through(start - 1) };
+            last = (end + 1, separators.through(end));
+            let is_plain = before.is_some_and(|before| last.1 == Some(before + width))
+                && (odd.is_empty()
+                    || odd.get(odd.partition_point(|&at| at < start)).is_none_or(|&at| at > end))
+                && (is_usual(sheet.buffer[record.start])
+                    || self.is_surely_data(&sheet.buffer[record.clone()], name));
+            if is_plain { plain.push((row as u32, start as u32)) } else { others.push(row) }
         }
-        if are_all_plain && !sheet.has_gaps {
-            return Vec::new();
-        }
-        let is_plain = |record: &Range<usize>| {
-            let (start, end, odd) =
-                (record.start - origin, record.end - origin, &separators.odd_quotes);
-            let before = start.checked_sub(1).map_or(Some(0), |at| separators.through(at));
-            before.is_some_and(|before| separators.through(end) == Some(before + width))
-                && odd.get(odd.partition_point(|&at| at < start)).is_none_or(|&at| at > end)
-                && has_data(record)
-        };
-        let others = self.plain.extract_if(.., |(row, _)| !is_plain(&sheet.records[*row as usize]));
-        others.map(|(row, _)| row as usize).collect()
+        self.plain = plain;
+        others
+    }
+
+    /// Whether `record` is neither blank nor starts as the header does, whose first `name` this is.
+    #[inline(never)]
+    fn is_surely_data(&self, record: &[u8], name: &[u8]) -> bool {
+        let is_filler = |byte: &u8| *byte <= b' ' || *byte == b'"' || *byte == self.delimiter;
+        let Some(start) = record.iter().position(|byte| !is_filler(byte)) else { return false };
+        let text = &record[start..];
+        let has_name = text[0] == name[0]
+            && text.strip_prefix(name).and_then(<[u8]>::first).is_some_and(is_filler);
+        record[0] != 0 && !has_name && !text.starts_with(BYTE_ORDER_MARK)
     }
 
     /// Files that were joined repeat it. A lone cell is as likely to be data.

@@ -10,7 +10,7 @@ use tidemill_core::value::{Cell, Column, Scalar, Span};
 
 use super::json::Walker;
 use super::shape::Shapes;
-use super::{Chunk, Field, Layout, RECORD_BYTES_MAX, Reading, commas, csv, framing};
+use super::{Chunk, Field, Layout, RECORD_BYTES_MAX, csv, framing};
 
 /// Rows are decoded a field at a time, which lets the processor overlap them, in groups small
 /// enough to stay in its first cache.
@@ -25,7 +25,7 @@ const NAMES_MAX: usize = 500;
 pub struct Decoder {
     fields: Vec<Field>,
     nulls: Vec<String>,
-    readings: Vec<Reading>,
+    are_numbers: Vec<bool>,
     walker: Walker,
     shapes: Shapes,
     names: Names,
@@ -45,8 +45,6 @@ pub(super) struct Sheet<'a> {
     pub(super) buffer: &'a [u8],
     /// Each without its line feed.
     pub(super) records: &'a [Range<usize>],
-    /// Whether some records were left out from among them.
-    pub(super) has_gaps: bool,
     pub(super) columns: Vec<Column>,
     /// Rows to leave out: with a reason, or without one if they are blank.
     pub(super) dropped: Vec<(usize, Option<String>)>,
@@ -76,16 +74,15 @@ impl Decoder {
     /// A decoder of `fields`, for which each text in `nulls` is null.
     pub fn new(fields: Vec<Field>, nulls: Vec<String>) -> Decoder {
         let names = Names { found: vec![false; fields.len()], offered: BTreeSet::new() };
-        let (walker, shapes, readings) =
-            (Walker::new(&fields), Shapes::new(&fields), vec![Reading::Number; fields.len()]);
-        Decoder { fields, nulls, readings, walker, shapes, names }
+        let (walker, shapes, are_numbers) =
+            (Walker::new(&fields), Shapes::new(&fields), vec![false; fields.len()]);
+        Decoder { fields, nulls, are_numbers, walker, shapes, names }
     }
 
-    /// Tells it how each field is read.
-    pub(crate) fn reading(self, readings: impl Iterator<Item = Reading>) -> Decoder {
+    /// Tells it of which fields nothing sees the spelling, so that it may give their numbers as such.
+    pub(crate) fn with_numbers(self, are_numbers: impl Iterator<Item = bool>) -> Decoder {
         // Nulls are known by their spelling.
-        let most = if self.nulls.is_empty() { Reading::NumberAlone } else { Reading::Number };
-        Decoder { readings: readings.map(|it| it.min(most)).collect(), ..self }
+        Decoder { are_numbers: are_numbers.map(|it| it && self.nulls.is_empty()).collect(), ..self }
     }
 
     /// For each field, whether any row so far had its name.
@@ -114,21 +111,20 @@ impl Decoder {
         }
         let blank = || Column::over(chunk.buffer.clone(), vec![Cell::Null; records.len()]);
         let columns = self.fields.iter().map(|_| blank()).collect();
-        let has_gaps = !malformed.is_empty();
-        let mut sheet = Sheet { buffer, records: &records, has_gaps, columns, dropped: Vec::new() };
+        let mut sheet = Sheet { buffer, records: &records, columns, dropped: Vec::new() };
         let group = (GROUP_BYTES * records.len() / (chunk.range.len() + 1)).clamp(16, 256);
         let groups = (0..records.len()).step_by(group).map(|at| at..records.len().min(at + group));
+        let Decoder { shapes, walker, names: seen, .. } = self;
         match &*chunk.layout {
             Layout::Json => groups.for_each(|rows| {
-                dispatch!(Level::new(), simd => self.shapes.decode(simd, &mut sheet, rows, &mut self.walker, &mut self.names));
+                dispatch!(Level::new(), simd => shapes.decode(simd, &mut sheet, rows, walker, seen))
             }),
             Layout::Delimited { delimiter, names } => {
-                let mut table = csv::Table::new(*delimiter, names, &self.fields);
-                table.show_names(&mut self.names);
-                groups.for_each(|rows| dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows, &self.readings)));
-                if *delimiter == b';' {
- commas::read_as_points(&mut sheet, &self.readings);
-}
+                let mut table = csv::Table::new(*delimiter, names, &self.fields, &self.are_numbers);
+                table.show_names(seen);
+                for rows in groups {
+                    dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows));
+                }
             }
         }
         let Sheet { mut columns, dropped, .. } = sheet;

@@ -8,17 +8,6 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field(pub Vec<String>);
 
-/// What becomes of a field's cells, which decides how freely they may be decoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reading {
-    /// They keep every character.
-    Text,
-    /// They may be taken for numbers, so a decimal comma may become a point.
-    Number,
-    /// Nothing sees how a number is spelled, so it may be given as that number.
-    NumberAlone,
-}
-
 /// How well a name in the input matches one in the query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Likeness {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use tidemill_core::Number;
 
-use super::{Field, framing};
+use super::{BYTE_ORDER_MARK, Field, framing};
 
 /// How many records may stand above a header.
 const TITLE_ROWS_MAX: usize = 100;
@@ -125,7 +125,8 @@ impl Head {
                 .rposition(|&b| b == b'\n')
                 .map_or(0, |n| n + 1)
         };
-        let start = skip_blanks(if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+        let start =
+            skip_blanks(if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
         let text = bytes[start..].trim_ascii_start();
         let sniffed = match text.first() {
             None => return Ok(None),

@@ -1,6 +1,7 @@
 //! The path for JSON Lines that have no fixed shape: members in any order, some of them optional.
 //!
-//! It reads a line member by member, and gives up at anything unusual: a name with an
+//! It reads the first member of every line, then the second, and so on, with a loop for each kind of value:
+//! within a line, no processor could guess which kind comes next. It gives up at anything unusual: a name with an
 //! escape, a wanted name that comes twice, deep nesting. Such a line goes to the
 //! [`Walker`](super::json::Walker), with which this only ever agrees.
 
@@ -11,7 +12,8 @@ use super::Field;
 use super::decoder::Sheet;
 use super::field::{fingerprint, likeness};
 use super::json::{self, OPEN_DEPTH};
-use super::values::{Strings, any_value, plain_number};
+use super::openings::Openings;
+use super::values::{any_value, plain_number, plain_string};
 
 /// Each wanted name has a slot, and a bit in a word.
 const SLOTS: usize = 64;
@@ -25,7 +27,37 @@ pub(super) struct Members {
     nothing: Object,
     /// The slot of each column.
     slots: Vec<usize>,
-    cells: [Cell; SLOTS],
+    /// How many slots there are, and so cells for each row.
+    width: usize,
+    openings: Openings<Member>,
+    cells: Vec<Cell>,
+    rows: Vec<Progress>,
+    /// The rows that have another member, then their values: strings, numbers and others.
+    open: Vec<u32>,
+    values: [Vec<Value>; 3],
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Progress {
+    /// The slots that the row has filled.
+    seen: u64,
+    /// Where its last good member ends.
+    at: usize,
+}
+
+/// `name` is its place among its object's names.
+#[derive(Clone, Copy, Debug, Default)]
+struct Member {
+    name: u16,
+    slot: u16,
+}
+
+/// A value that is still to be read.
+#[derive(Clone, Copy, Debug, Default)]
+struct Value {
+    row: u32,
+    start: u32,
+    member: Member,
 }
 
 /// The names that are wanted of one object, after one that stands for all others.
@@ -51,9 +83,8 @@ struct Row<'a> {
     buffer: &'a [u8],
     end: usize,
     /// [`Cell::Json`] stands for any value that is still to be read.
-    cells: &'a mut [Cell; SLOTS],
-    /// The slots that it has filled.
-    seen: u64,
+    cells: &'a mut [Cell],
+    seen: &'a mut u64,
     nothing: &'a Object,
 }
 
@@ -74,37 +105,159 @@ impl Members {
             }
             slots.push(object.want(last, &mut free)?.slot);
         }
-        Some(Members { root, nothing: Object::new(), slots, cells: [Cell::Null; SLOTS] })
+        let (openings, cells, rows, open, values) = Default::default();
+        Some(Members {
+            root,
+            nothing: Object::new(),
+            slots,
+            width: free.start,
+            openings,
+            cells,
+            rows,
+            open,
+            values,
+        })
     }
 
-    /// Fills the cells of a row, unless it is unusual or has a field that has not been `found` yet.
+    /// Fills the cells of the `pending` rows. It leaves those that are unusual, or have a field that has not
+    /// been `found` yet.
     pub(super) fn decode(
         &mut self,
         simd: impl Simd,
         sheet: &mut Sheet<'_>,
-        index: usize,
+        pending: &mut Vec<usize>,
         found: &[bool],
-    ) -> Option<()> {
-        let (buffer, record) = (sheet.buffer, sheet.records[index].clone());
-        let mut row = Row {
-            buffer,
-            end: record.end,
-            cells: &mut self.cells,
-            seen: 0,
-            nothing: &self.nothing,
-        };
-        (buffer[record.start] == b'{').then_some(())?;
-        let end = self.root.read(simd, &mut row, record.start, 0)?;
-        matches!(buffer.get(end..record.end)?, b"" | b"\r").then_some(())?;
-        for ((column, &slot), found) in sheet.columns.iter_mut().zip(&self.slots).zip(found) {
-            column.cells_mut()[index] = match row.cells[slot] {
-                _ if row.seen >> slot & 1 == 0 => Cell::Null,
-                _ if !found => return None,
-                Cell::Json(value) => json::cell(buffer, value.range(), column),
-                cell => cell,
-            };
+    ) {
+        let (buffer, records, width) = (sheet.buffer, sheet.records, self.width);
+        self.cells.resize(pending.len() * width, Cell::Null);
+        self.values.iter_mut().for_each(|values| values.resize(pending.len(), Value::default()));
+        self.rows.clear();
+        self.rows.extend(pending.iter().map(|&row| Progress { seen: 0, at: records[row].start }));
+        self.open.clear();
+        self.open.extend(
+            (0..).zip(&self.rows).filter(|(_, it)| buffer[it.at] == b'{').map(|(row, _)| row),
+        );
+        while !self.open.is_empty() {
+            simd.vectorize(
+                #[inline(always)]
+                || self.next_members(simd, buffer, |row| records[pending[row]].end),
+            );
         }
-        Some(())
+        let all = self.slots.iter().zip(found);
+        let unfound = all.fold(0, |slots, (slot, found)| slots | u64::from(!found) << slot);
+        let mut rows = self.rows.iter().zip(self.cells.chunks(width));
+        pending.retain(|&index| {
+            let is_whole = |row: &Progress| {
+                matches!(buffer.get(row.at..records[index].end), Some(b"}" | b"}\r"))
+            };
+            let row = rows.next().filter(|(row, _)| {
+                row.seen & unfound == 0 && row.at > records[index].start && is_whole(row)
+            });
+            let Some((row, cells)) = row else { return true };
+            for (column, &slot) in sheet.columns.iter_mut().zip(&self.slots) {
+                column.cells_mut()[index] = match cells[slot] {
+                    _ if row.seen >> slot & 1 == 0 => Cell::Null,
+                    Cell::Json(value) => json::cell(buffer, value.range(), column),
+                    cell => cell,
+                };
+            }
+            false
+        });
+    }
+
+    /// Reads one member of each open row.
+    #[inline(always)]
+    fn next_members(&mut self, simd: impl Simd, buffer: &[u8], end_of: impl Fn(usize) -> usize) {
+        let Members { root, nothing, openings, width, cells, rows, open, values, .. } = self;
+        let (width, cells, rows) = (*width, &mut cells[..], &mut rows[..]);
+        let [strings, numbers, others] = values.each_mut().map(|it| &mut it[..]);
+        let (mut string_count, mut number_count, mut other_count) = (0, 0, 0);
+        for &row in &*open {
+            let Progress { seen, at } = &mut rows[row as usize];
+            let found = openings.read(
+                simd,
+                buffer,
+                *at + 1,
+                #[inline(always)]
+                |at| root.member(simd, buffer, at),
+            );
+            let Some((member, start)) = found.filter(|(it, _)| it.note(seen).is_some()) else {
+                continue;
+            };
+            let value = Value { row, start: start as u32, member };
+            let (is_string, is_number) =
+                (buffer[start] == b'"', (b'-'..=b'9').contains(&buffer[start]));
+            // Writing it to each spares a mispredicted branch.
+            (strings[string_count], numbers[number_count], others[other_count]) =
+                (value, value, value);
+            string_count += usize::from(is_string);
+            number_count += usize::from(is_number);
+            other_count += usize::from(!is_string & !is_number);
+        }
+        let (still_open, mut len) = (&mut open[..], 0);
+        let mut take = |value: &Value,
+                        (cell, end): (Cell, usize),
+                        cells: &mut [Cell],
+                        rows: &mut [Progress]| {
+            let row = value.row as usize;
+            (cells[row * width + usize::from(value.member.slot)], rows[row].at) = (cell, end);
+            still_open[len] = value.row;
+            len += usize::from(buffer[end] == b',');
+        };
+        for value in &strings[..string_count] {
+            match plain_string(simd, buffer, value.start as usize) {
+                Some(read) => take(value, read, cells, rows),
+                None => (others[other_count], other_count) = (*value, other_count + 1),
+            }
+        }
+        for value in &numbers[..number_count] {
+            match plain_number(buffer, value.start as usize) {
+                Some(read) => take(value, read, cells, rows),
+                None => (others[other_count], other_count) = (*value, other_count + 1),
+            }
+        }
+        for value in &others[..other_count] {
+            let index = value.row as usize;
+            let (own, seen) = (&mut cells[index * width..], &mut rows[index].seen);
+            let mut row = Row { buffer, end: end_of(index), cells: own, seen, nothing };
+            if let Some(read) = root.names[usize::from(value.member.name)].other(
+                simd,
+                &mut row,
+                value.start as usize,
+                0,
+            ) {
+                take(value, read, cells, rows);
+            }
+        }
+        open.truncate(len);
+    }
+}
+
+impl Member {
+    /// `None` if it is wanted, and was `seen` before.
+    #[inline(always)]
+    fn note(self, seen: &mut u64) -> Option<()> {
+        let bit = 1u64.wrapping_shl(self.slot.into()) & !(1 << UNWANTED);
+        (*seen & bit == 0).then(|| *seen |= bit)
+    }
+}
+
+impl Name {
+    /// Its value at `start` and the end of that, if it is neither a plain string nor a plain number.
+    #[inline(always)]
+    fn other(
+        &self,
+        simd: impl Simd,
+        row: &mut Row<'_>,
+        start: usize,
+        depth: usize,
+    ) -> Option<(Cell, usize)> {
+        let end = if row.buffer[start] == b'{' && depth + 1 < OPEN_DEPTH {
+            self.inside.as_deref().unwrap_or(row.nothing).read(simd, row, start, depth + 1)?
+        } else {
+            any_value(simd, row.buffer, start..row.end, false)?
+        };
+        Some((Cell::Json(Span::shared(start..end)), end))
     }
 }
 
@@ -142,34 +295,21 @@ impl Object {
         (1..self.names.len()).find(|&at| likeness(&self.names[at].text, text).is_some())
     }
 
-    /// The name in the first `len` bytes of `rest`.
+    /// The place of the name in the first `len` bytes of `rest`.
     #[inline(always)]
-    fn find(&self, rest: &[u8], len: usize) -> Option<&Name> {
-        let likely = &self.names[usize::from(self.first[bucket(&rest[..len])])];
-        if u128::from_le_bytes(*rest.first_chunk()?) & likely.mask == likely.start {
+    fn find(&self, rest: &[u8], len: usize) -> Option<usize> {
+        let likely = usize::from(self.first[bucket(&rest[..len])]);
+        let Name { start, mask, .. } = &self.names[likely];
+        if u128::from_le_bytes(*rest.first_chunk()?) & mask == *start {
             return Some(likely);
         }
         std::hint::cold_path();
-        self.names.get(self.alike(&rest[..len]).unwrap_or(0))
+        Some(self.alike(&rest[..len]).unwrap_or(0))
     }
 
-    /// The end of the object that starts at `at`.
-    fn read(&self, simd: impl Simd, row: &mut Row<'_>, at: usize, depth: usize) -> Option<usize> {
-        simd.vectorize(
-            #[inline(always)]
-            move || self.members(simd, row, at, depth),
-        )
-    }
-
+    /// The member at `at`, and where its value starts.
     #[inline(always)]
-    fn members(
-        &self,
-        simd: impl Simd,
-        row: &mut Row<'_>,
-        mut at: usize,
-        depth: usize,
-    ) -> Option<usize> {
-        let buffer = row.buffer;
+    fn member(&self, simd: impl Simd, buffer: &[u8], at: usize) -> Option<(Member, usize)> {
         // A branch that is always right lets the processor read on at once.
         let after_space = |at: usize| {
             if buffer[at] == b' ' {
@@ -178,40 +318,47 @@ impl Object {
             }
             at
         };
+        let quote = after_space(at);
+        let (_, colon) =
+            plain_string(simd, buffer, quote).filter(|&(_, colon)| buffer[colon] == b':')?;
+        let name = self.find(&buffer[quote + 1..], colon - quote - 2)?;
+        Some((
+            Member { name: name as u16, slot: self.names[name].slot as u16 },
+            after_space(colon + 1),
+        ))
+    }
+
+    /// The end of the inner object that starts at `at`.
+    fn read(
+        &self,
+        simd: impl Simd,
+        row: &mut Row<'_>,
+        mut at: usize,
+        depth: usize,
+    ) -> Option<usize> {
+        let buffer = row.buffer;
         if buffer[at + 1] == b'}' {
             return Some(at + 2);
         }
-        loop {
-            let quote = after_space(at + 1);
-            let strings = Strings::from(simd, buffer, quote)?;
-            let colon =
-                strings.plain(simd, buffer, quote).filter(|&colon| buffer[colon] == b':')?;
-            let (name, start) =
-                (self.find(&buffer[quote + 1..], colon - quote - 2)?, after_space(colon + 1));
-            let (slot, bit) = (name.slot % SLOTS, 1 << name.slot & !(1 << UNWANTED));
-            (row.seen & bit == 0).then(|| row.seen |= bit)?;
-            if let Some(end) = strings.plain(simd, buffer, start) {
-                (row.cells[slot], at) = (Cell::Text(Span::shared(start + 1..end - 1)), end);
-            } else if let Some(number) = plain_number(buffer, start) {
-                (row.cells[slot], at) = number;
-            } else {
-                at = if buffer[start] == b'{' && depth + 1 < OPEN_DEPTH {
-                    name.inside.as_deref().unwrap_or(row.nothing).read(
-                        simd,
-                        row,
-                        start,
-                        depth + 1,
-                    )?
-                } else {
-                    any_value(simd, buffer, start..row.end, false)?
-                };
-                row.cells[slot] = Cell::Json(Span::shared(start..at));
-            }
-            match buffer[at] {
-                b',' => {}
-                b'}' => return Some(at + 1),
-                _ => return None,
-            }
-        }
+        simd.vectorize(
+            #[inline(always)]
+            move || loop {
+                let (member, start) = self.member(simd, buffer, at + 1)?;
+                member.note(row.seen)?;
+                (row.cells[usize::from(member.slot)], at) =
+                    if let Some(string) = plain_string(simd, buffer, start) {
+                        string
+                    } else if let Some(number) = plain_number(buffer, start) {
+                        number
+                    } else {
+                        self.names[usize::from(member.name)].other(simd, row, start, depth)?
+                    };
+                match buffer[at] {
+                    b',' => {}
+                    b'}' => return Some(at + 1),
+                    _ => return None,
+                }
+            },
+        )
     }
 }

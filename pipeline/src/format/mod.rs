@@ -5,7 +5,7 @@
 
 #[cfg(test)]
 mod agreement;
-mod commas;
+pub(crate) mod commas;
 mod csv;
 mod decoder;
 mod field;
@@ -14,6 +14,7 @@ mod json;
 mod layout;
 mod members;
 pub(crate) mod number;
+mod openings;
 mod scan;
 mod separators;
 mod shape;
@@ -25,7 +26,6 @@ use std::sync::Arc;
 
 pub use decoder::{Decoded, Decoder};
 pub use field::Field;
-pub(crate) use field::Reading;
 pub(crate) use framing::{Survey, is_complete_json};
 pub(crate) use layout::Head;
 pub use layout::{InputFormat, Layout, ReadOptions};
@@ -33,6 +33,8 @@ pub(crate) use scan::{PADDING, same};
 
 /// The longest record that is read. A longer one is set aside, in bounded memory.
 pub const RECORD_BYTES_MAX: usize = 16 << 20;
+
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whole records from one place in one file.
 #[derive(Clone, Debug)]

@@ -54,7 +54,7 @@ fn classify(bytes: [u8; 8], shift: u32) -> (u64, u64) {
 
 /// The number that eight digit values spell, the lowest byte first.
 #[inline(always)]
-fn value(digits: u64) -> i64 {
+pub(crate) fn value(digits: u64) -> i64 {
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let quads = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
     (quads.wrapping_mul(10_000 << 32 | 1) >> 32) as i64

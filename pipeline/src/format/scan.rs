@@ -27,8 +27,12 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub(super) fn either(self, one: u8, other: u8) -> u32 {
-        (self.0.simd_eq(one) | self.0.simd_eq(other)).to_bitmask() as u32
+    pub(super) fn any_of<const N: usize>(self, bytes: [u8; N]) -> u32 {
+        let mut found = self.0.simd_eq(bytes[0]);
+        for byte in &bytes[1..] {
+            found |= self.0.simd_eq(*byte);
+        }
+        found.to_bitmask() as u32
     }
 
     #[inline(always)]

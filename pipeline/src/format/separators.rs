@@ -41,7 +41,7 @@ impl Separators {
                 simd,
                 block,
                 #[inline(always)]
-                |lanes| lanes.either(delimiter, b'\n'),
+                |lanes| lanes.any_of([delimiter, b'\n']),
             );
             let quotes = scan::marks(
                 simd,

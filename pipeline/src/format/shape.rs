@@ -9,11 +9,11 @@ use std::ops::Range;
 use fearless_simd::Simd;
 use tidemill_core::value::Cell;
 
-use super::Field;
 use super::decoder::{Names, Sheet};
 use super::json::{self, Walker};
 use super::members::Members;
 use super::step::{Expects, Slot, Step};
+use super::{BYTE_ORDER_MARK, Field};
 
 const SHAPES_MAX: usize = 12;
 const SHAPE_BYTES_MAX: usize = 64 << 10;
@@ -68,18 +68,21 @@ impl Shapes {
         {
             self.rest = 32;
         }
-        while let Some(row) = self.pending.pop() {
+        while !self.pending.is_empty() {
             let lesson = self.walks_until_lesson == 0 && self.rest == 0;
-            self.walks_until_lesson = self.walks_until_lesson.saturating_sub(1);
-            let quick = self.members.as_mut().filter(|_| !lesson);
-            if quick.and_then(|members| members.decode(simd, sheet, row, &names.found)).is_some() {
-                continue;
+            let count = if self.rest > 0 { usize::MAX } else { self.walks_until_lesson.max(1) };
+            let mut rows = self.pending.split_off(self.pending.len().saturating_sub(count));
+            self.walks_until_lesson = self.walks_until_lesson.saturating_sub(rows.len());
+            if let Some(members) = self.members.as_mut().filter(|_| !lesson) {
+                members.decode(simd, sheet, &mut rows, &names.found);
             }
-            walker.names = (lesson && names.wants_offers()).then(Vec::new);
-            match walk(sheet, row, walker, names) {
-                Err(reason) => sheet.dropped.push((row, reason)),
-                Ok(line) if lesson => self.learn(simd, line, sheet, walker),
-                Ok(_) => {}
+            for row in rows {
+                walker.names = (lesson && names.wants_offers()).then(Vec::new);
+                match walk(sheet, row, walker, names) {
+                    Err(reason) => sheet.dropped.push((row, reason)),
+                    Ok(line) if lesson => self.learn(simd, line, sheet, walker),
+                    Ok(_) => {}
+                }
             }
             if lesson {
                 names.offer(walker.names.take().into_iter().flatten());
@@ -140,7 +143,11 @@ fn walk(
     let Range { mut start, end } = sheet.records[row];
     // A crash can leave NULs before a line, and joining files a byte-order mark.
     start += sheet.buffer[start..end].iter().take_while(|&&byte| byte == 0).count();
-    start += if sheet.buffer[start..end].starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    start += if sheet.buffer[start..end].starts_with(BYTE_ORDER_MARK) {
+        BYTE_ORDER_MARK.len()
+    } else {
+        0
+    };
     let line = &sheet.buffer[start..end];
     if line.trim_ascii().is_empty() {
         return Err(None);

@@ -4,43 +4,27 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 use jiter::Jiter;
-use tidemill_core::value::Cell;
+use tidemill_core::value::{Cell, Span};
 
 use super::number::{Numeral, json_word};
 use super::scan;
 
-/// The strings from one place on. Looking at 64 bytes once finds the ends of most names and their values.
-#[derive(Clone, Copy)]
-pub(super) struct Strings {
-    from: usize,
-    stops: u64,
-}
-
-impl Strings {
-    #[inline(always)]
-    pub(super) fn from(simd: impl Simd, buffer: &[u8], from: usize) -> Option<Strings> {
-        let bytes = buffer.get(from..from + 64)?.first_chunk()?;
-        Some(Strings {
-            from,
-            stops: scan::marks(
-                simd,
-                bytes,
-                #[inline(always)]
-                |lanes| lanes.string_stops(),
-            ),
-        })
-    }
-
-    /// The end of a string without escapes, if one starts at `at`.
-    #[inline(always)]
-    pub(super) fn plain(self, simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
-        (buffer[at] == b'"').then_some(())?;
-        let stop = match self.stops.unbounded_shr((at + 1 - self.from) as u32) {
-            0 => scan::string_stop(simd, buffer, (at + 1).max(self.from + 64)),
-            stops => at + 1 + stops.trailing_zeros() as usize,
-        };
-        (buffer[stop] == b'"').then_some(stop + 1)
-    }
+/// The string at `at` and its end, if it has no escape.
+#[inline(always)]
+pub(super) fn plain_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<(Cell, usize)> {
+    (buffer[at] == b'"').then_some(())?;
+    // With 64 bytes at once, few strings take the other branch.
+    let bytes = buffer.get(at + 1..at + 65)?.first_chunk()?;
+    let stop = match scan::marks(
+        simd,
+        bytes,
+        #[inline(always)]
+        |lanes| lanes.string_stops(),
+    ) {
+        0 => scan::string_stop(simd, buffer, at + 65),
+        stops => at + 1 + stops.trailing_zeros() as usize,
+    };
+    (buffer[stop] == b'"').then(|| (Cell::Text(Span::shared(at + 1..stop)), stop + 1))
 }
 
 /// The number at `at` and its end, if it has no exponent and at most eighteen digits.
@@ -87,8 +71,33 @@ fn skip(text: &[u8]) -> Option<usize> {
 fn escaped_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
     let mut next = (buffer[at] == b'"').then_some(at + 1)?;
     loop {
-        let Strings { from, mut stops } = Strings::from(simd, buffer, next)?;
+        let (from, bytes) = (next, buffer.get(next..next + 65)?);
+        let (here, after) = (bytes.first_chunk()?, bytes.last_chunk()?);
+        let mut stops = scan::marks(
+            simd,
+            here,
+            #[inline(always)]
+            |lanes| lanes.string_stops(),
+        );
+        let slashes = scan::marks(
+            simd,
+            here,
+            #[inline(always)]
+            |lanes| lanes.equal(b'\\'),
+        );
         next += 64;
+        // If each backslash has one of the commonest letters after it, all are passed at once.
+        if slashes
+            & !scan::marks(
+                simd,
+                after,
+                #[inline(always)]
+                |lanes| lanes.any_of(*b"nrt\"/"),
+            )
+            == 0
+        {
+            (stops, next) = (stops & !(slashes | slashes << 1), next + (slashes >> 63) as usize);
+        }
         while stops != 0 {
             let stop = from + stops.trailing_zeros() as usize;
             let end = match buffer[stop..] {

@@ -16,7 +16,7 @@ use super::kernels::{
 use super::render::Plain;
 use super::{Functions, builtins, scalar};
 use crate::JobError;
-use crate::format::{Chunk, Field, quoted};
+use crate::format::{Chunk, Field, commas, quoted};
 use crate::time::{self, Panes, TimeError, TimeReader, TimeZone, Tumble, epoch};
 
 /// What evaluation keeps between batches.
@@ -27,6 +27,8 @@ pub(super) struct Tools {
     pub(super) plain: Plain,
     /// Whether the user has said which cells are null.
     pub(super) nulls_known: bool,
+    /// For each field that comes from a table, whether that has decimal commas.
+    pub(super) table_commas: Vec<Option<bool>>,
     pub(super) functions: Functions,
     /// Why one of those has failed. Its results are then null, and must not be used.
     pub(super) failure: Option<JobError>,
@@ -75,7 +77,8 @@ impl<'a> Evaluator<'a> {
         column
     }
 
-    fn is_numeric(&mut self, column: &Arc<Column>) -> bool {
+    /// Whether it has nothing but numbers and nulls.
+    pub(super) fn is_numeric(&mut self, column: &Arc<Column>) -> bool {
         if self.numeric.iter().any(|known| Arc::ptr_eq(known, column)) {
             return true;
         }
@@ -93,13 +96,25 @@ impl<'a> Evaluator<'a> {
         if matches!(op, Op::Numerals | Op::Number | Op::Ranked) && self.is_numeric(input) {
             return input.clone();
         }
-        let Tools { times, panes, zone, plain, nulls_known, functions, failure } = &mut *self.tools;
+        let Tools { times, panes, zone, plain, nulls_known, table_commas, functions, failure } =
+            &mut *self.tools;
         let mut fault =
             |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
                 let message = format!("{subject}: {} {why}", quoted(&plain.text(value)));
                 out.store(Scalar::Fault(fault, message.as_bytes()))
             };
         Arc::new(match op {
+            Op::Points => {
+                let of_table =
+                    if let Expr::Input(field, _) = subject { table_commas[*field] } else { None };
+                match (of_table, self.chunk) {
+                    (Some(true), _) => commas::as_points(input, || true),
+                    (None, Some(chunk)) if commas::may_be_in(chunk) => {
+                        commas::as_points(input, || commas::are_in(chunk))
+                    }
+                    _ => return input.clone(),
+                }
+            }
             Op::Numerals => return numerals(input),
             Op::Number => map(input, |value, out| match value {
                 Scalar::Number(_) => out.store(value),

@@ -19,6 +19,8 @@ pub(super) struct Program {
     pub(super) source: Input,
     /// What is decoded. [`Expr::Input`] numbers these, then the record's text, then its time.
     pub(super) fields: Vec<Field>,
+    /// For each field, whether it is only ever taken for a number.
+    pub(super) are_numbers: Vec<bool>,
     pub(super) window: Option<(Expr, Windowing)>,
     pub(super) joins: Vec<Join>,
     pub(super) filter: Option<Expr>,
@@ -82,6 +84,8 @@ impl PartialEq for Label {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Op {
+    /// A field with its decimal commas as points, if it stands beside semicolons.
+    Points,
     /// Text that is a number becomes that number, and spellings of "no number" become null.
     Numerals,
     /// Anything but a number or null is a fault.
@@ -258,7 +262,7 @@ impl Expr {
             Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
         };
         match op {
-            Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
+            Op::Points | Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
             Op::Builtin(index, _) => builtins::ALL[*index].gives,
             Op::Export(..) => Kind::Text,
             Op::ShiftDate(..) | Op::Truncate(_) => Kind::Time,
@@ -290,14 +294,6 @@ impl Expr {
         })
     }
 
-    /// Whether it reads the column at `index`.
-    pub(super) fn reads(&self, index: usize) -> bool {
-        match self {
-            Expr::Call(_, args) => args.iter().any(|arg| arg.reads(index)),
-            _ => matches!(self, Expr::Input(at, _) if *at == index),
-        }
-    }
-
     pub(super) fn has_aggregate(&self) -> bool {
         self.parts().any(|part| matches!(part, Expr::Call(Op::Aggregate(_) | Op::Export(..), _)))
     }
@@ -308,14 +304,19 @@ impl Expr {
 
     /// What a conversion to a time is applied to.
     pub(super) fn subject(&self) -> &Expr {
-        if let Expr::Call(Op::Timestamp, args) = self { &args[0] } else { self }
+        if let Expr::Call(Op::Timestamp, args) = self { args[0].unconverted() } else { self }
     }
 
     /// The expression without the conversions that the compiler put around it.
     pub(super) fn unconverted(&self) -> &Expr {
         match self {
             Expr::Call(
-                Op::Numerals | Op::Number | Op::Unambiguous | Op::Ranked | Op::Unranked,
+                Op::Points
+                | Op::Numerals
+                | Op::Number
+                | Op::Unambiguous
+                | Op::Ranked
+                | Op::Unranked,
                 args,
             ) => args[0].unconverted(),
             _ => self,

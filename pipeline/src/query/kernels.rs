@@ -113,17 +113,17 @@ pub(super) fn compare(
         )),
         _ => None,
     };
-    let slow = |row: usize, out: &mut Column| {
-        quick(row, left.cells()[row])
-            .unwrap_or_else(|| pair(left.get(row), right.get(row.min(last)), out, general))
-    };
+    let slow =
+        |row: usize, out: &mut Column| pair(left.get(row), right.get(row.min(last)), out, general);
     match *others {
         [Cell::Exact(0, bound)] if matches!(left.cells(), [Cell::Exact(0, _), ..]) => {
             let whole = move |_, cell| {
                 let Cell::Exact(0, units) = cell else { return None };
                 Some(Cell::Bool(holds[(units.cmp(&bound) as i8 + 1) as usize]))
             };
-            Column::derive(left, whole, slow)
+            Column::derive(left, whole, |row, out| {
+                quick(row, left.cells()[row]).unwrap_or_else(|| slow(row, out))
+            })
         }
         _ => Column::derive(left, quick, slow),
     }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
+use crate::format::commas;
+
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
 const NULL: u8 = 0xf8;
@@ -62,19 +64,20 @@ fn put(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
     }
 }
 
-/// Takes the next value off a key. It is a fault if [`of`] has not made the key.
+/// The `count` values of a key. They are faults if [`of`] has not made it.
 #[inline]
-pub(super) fn take<'a>(key: &mut &'a [u8]) -> Scalar<'a> {
-    try_take(key).unwrap_or(Scalar::Fault(Fault::Invalid, b"a stored key is damaged"))
+pub(super) fn values(mut key: &[u8], count: usize) -> impl Iterator<Item = Scalar<'_>> {
+    let damaged = Scalar::Fault(Fault::Invalid, b"a stored key is damaged");
+    (0..count).map(move |index| take(&mut key, index + 1 == count).unwrap_or(damaged))
 }
 
-#[inline]
-fn try_take<'a>(key: &mut &'a [u8]) -> Option<Scalar<'a>> {
+#[inline(always)]
+fn take<'a>(key: &mut &'a [u8], last: bool) -> Option<Scalar<'a>> {
     fn fixed<const N: usize>(key: &mut &[u8], head: usize) -> Option<[u8; N]> {
         key.split_off(..head + N)?.last_chunk().copied()
     }
     let text = |key: &mut &'a [u8], head: usize| {
-        let len = memchr::memchr(END, key).unwrap_or(key.len());
+        let len = if last { key.len() } else { memchr::memchr(END, key).unwrap_or(key.len()) };
         let text = &key[head..len];
         *key = key.get(len + 1..).unwrap_or_default();
         text
@@ -121,12 +124,15 @@ impl<'a> RankedRow<'a> {
 }
 
 /// Appends bytes that sort as values do: booleans, numbers and text that is a number, times, other
-/// text, JSON, and nulls last.
+/// text, JSON, and nulls last. Unless the value is the `last`, more may follow them.
 #[inline]
-pub(super) fn put_sortable(value: Scalar<'_>, out: &mut Vec<u8>) {
+pub(super) fn put_sortable(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
     let text = |rank: u8, text: &[u8], out: &mut Vec<u8>| {
-        // Shifted up by one, no byte of the text is the zero that ends it.
         out.push(rank);
+        if last {
+            return out.extend_from_slice(text);
+        }
+        // Shifted up by one, no byte of the text is the zero that ends it.
         out.extend(text.iter().map(|byte| byte + 1));
         out.push(0);
     };
@@ -148,7 +154,7 @@ pub(super) fn put_sortable(value: Scalar<'_>, out: &mut Vec<u8>) {
             out.extend([2].into_iter().chain((time ^ i64::MIN).to_be_bytes()))
         }
         Scalar::Text(bytes) => {
-            Number::parse(bytes).into_iter().for_each(|value| number(value.normalized(), out));
+            commas::number(bytes).into_iter().for_each(|value| number(value.normalized(), out));
             text(3, bytes, out);
         }
         Scalar::Json(bytes) => text(4, bytes, out),
@@ -170,7 +176,7 @@ mod tests {
             number("-0.5"),
             number("7"),
         ];
-        values.extend(["007", "7", "10"].map(text));
+        values.extend(["007", "7", "9,5", "10", "10,5"].map(text));
         values.extend(["9007199254740992", "9007199254740993", "18446744073709551615"].map(number));
         values.extend([Scalar::Timestamp(-1), Scalar::Timestamp(0)]);
         values.extend(["", "a", "a\0", "ab", "é"].map(text));
@@ -180,8 +186,8 @@ mod tests {
 
     #[test]
     fn a_damaged_key_is_a_fault() {
-        for mut key in [&[TIME, 1][..], &[WIDE], &[EXACT, 19, 0, 0, 0, 0, 0, 0, 0, 0]] {
-            assert!(matches!(take(&mut key), Scalar::Fault(..)));
+        for key in [&[TIME, 1][..], &[WIDE], &[EXACT, 19, 0, 0, 0, 0, 0, 0, 0, 0]] {
+            assert!(matches!(values(key, 1).next(), Some(Scalar::Fault(..))));
         }
     }
 
@@ -194,9 +200,9 @@ mod tests {
             let (mut key, mut sortable) = (Vec::new(), Vec::new());
             put(a, false, &mut key);
             put(b, true, &mut key);
-            let mut rest = key.as_slice();
-            assert_eq!([take(&mut rest), take(&mut rest)], [a, b]);
-            [a, b].into_iter().for_each(|value| put_sortable(value, &mut sortable));
+            assert_eq!(Vec::from_iter(values(&key, 2)), [a, b]);
+            put_sortable(a, false, &mut sortable);
+            put_sortable(b, true, &mut sortable);
             assert!(previous < sortable, "{a:?}, {b:?}");
             previous = sortable;
         }

@@ -41,7 +41,12 @@ impl QueryLogic {
         let Query { options, zone, .. } = query;
         // Workers that shared a regular expression would contend for its cache.
         let program = &Arc::new(Program::clone(&query.program));
+        let mut table_commas = vec![None; program.fields.len()];
+        for (join, lookup) in program.joins.iter().zip(&*query.lookups) {
+            join.fills.iter().for_each(|(field, _)| table_commas[*field] = Some(lookup.has_commas));
+        }
         let tools = Tools {
+            table_commas,
             times: TimeReader::new(zone.clone(), options.time_format.clone()),
             panes: program.window.as_ref().and_then(|(_, it)| Panes::new(*it, zone.clone()).ok()),
             zone: zone.clone(),
@@ -53,7 +58,7 @@ impl QueryLogic {
         let desk = Arc::new(Mutex::new(Desk {
             program: program.clone(),
             decoder: Decoder::new(program.fields.clone(), options.read.nulls.clone())
-                .reading(query.readings.iter().copied()),
+                .with_numbers(program.are_numbers.iter().copied()),
             tools,
             renderer: query.renderer(),
             lookups: query.lookups.clone(),
@@ -65,14 +70,13 @@ impl QueryLogic {
         for (id, step) in steps::of(program) {
             let desk = desk.clone();
             registry.insert(id, move |input: Value| -> Result<Value, NodeError> {
-                let (chunk, rows) =
-                    unpack(&input).ok_or("the input is not a chunk and its rows")?;
+                let (chunk, rows) = unpack(input).ok_or("the input is not a chunk and its rows")?;
                 let rows = step(
                     &mut desk.lock(),
                     chunk.downcast_ref().ok_or("the input is not a chunk")?,
-                    rows.clone(),
+                    rows,
                 )?;
-                Ok(pack(chunk.clone(), rows))
+                Ok(pack(chunk, rows))
             });
         }
         QueryLogic { program: program.clone(), plan: query.plan(), registry, desk }
@@ -83,10 +87,11 @@ fn pack(chunk: Opaque, rows: Batch) -> Value {
     Value::List([chunk.into(), rows.into()].into())
 }
 
-fn unpack(value: &Value) -> Option<(&Opaque, &Batch)> {
+/// With `value` gone, a step can change its columns in place.
+fn unpack(value: Value) -> Option<(Opaque, Batch)> {
     let Value::List(parts) = value else { return None };
     let [Value::Opaque(chunk), Value::Batch(rows)] = &parts[..] else { return None };
-    Some((chunk, rows))
+    Some((chunk.clone(), rows.clone()))
 }
 
 impl Fold<Chunk> for QueryLogic {
@@ -152,10 +157,13 @@ impl Aggregation for QueryLogic {
         self.program.ranking.selection
     }
 
-    fn sort_key(&self, mut key: &[u8], out: &mut Vec<u8>) {
+    fn sort_key(&self, key: &[u8], out: &mut Vec<u8>) {
         match &self.program.grouping {
             Some(grouping) => {
-                grouping.keys.iter().for_each(|_| key::put_sortable(key::take(&mut key), out))
+                let count = grouping.keys.len();
+                for (place, value) in (1..).zip(key::values(key, count)) {
+                    key::put_sortable(value, place == count, out);
+                }
             }
             None => {
                 let (file, number) =
@@ -178,12 +186,16 @@ impl Aggregation for QueryLogic {
         let Desk { tools, renderer, .. } = &mut *self.desk.lock();
         let mut columns = vec![Column::default(); BOUNDS + grouping.keys.len()];
         for slot in 0..len {
-            let (end, mut key) = groups.group(slot);
+            let (end, key) = groups.group(slot);
             columns[0].push(
                 tools.panes.as_mut().map_or(Scalar::Null, |it| Scalar::Timestamp(it.start(end))),
             );
             columns[1].push(Scalar::Timestamp(end));
-            columns[BOUNDS..].iter_mut().for_each(|column| column.push(key::take(&mut key)));
+            for (column, value) in
+                columns[BOUNDS..].iter_mut().zip(key::values(key, grouping.keys.len()))
+            {
+                column.push(value);
+            }
         }
         for saws in groups.saws().columns() {
             columns.push(saws.finish(len)?);

@@ -13,7 +13,7 @@ use super::bind::Binder;
 use super::expr::Expr;
 use super::render::Plain;
 use crate::JobError;
-use crate::format::{Chunk, Decoded, Decoder, Field, ReadOptions, Reading};
+use crate::format::{Chunk, Decoded, Decoder, Field, ReadOptions, commas};
 use crate::job::{Control, MissingName};
 use crate::source::{Feed, FileSource, Source, Timing};
 use crate::time::TimeZone;
@@ -174,6 +174,8 @@ pub(super) struct Lookup {
     rows: HashMap<Box<[u8]>, u32>,
     /// One for each of the join's fills. Row 0 is all null.
     pub(super) columns: Vec<Column>,
+    /// Whether it has decimal commas beside semicolons.
+    pub(super) has_commas: bool,
     /// Of the table's rows, as they are written.
     pub(super) digest: u128,
 }
@@ -202,38 +204,29 @@ fn key<'a>(
 impl Lookup {
     pub(super) fn load(
         Join { path, keys, fills, .. }: &Join,
-        readings: &[Reading],
+        are_numbers: &[bool],
         options: &ReadOptions,
         zone: &TimeZone,
     ) -> Result<Lookup, JobError> {
         let fields = Vec::from_iter(
             keys.iter().map(|it| &it.1).chain(fills.iter().map(|it| &it.1)).cloned(),
         );
-        let readings =
-            keys.iter().map(|_| Reading::Text).chain(fills.iter().map(|it| readings[it.0]));
+        let are_numbers =
+            keys.iter().map(|_| false).chain(fills.iter().map(|it| are_numbers[it.0]));
         let (mut decoder, mut plain) = (
-            Decoder::new(fields.clone(), options.nulls.clone()).reading(readings),
+            Decoder::new(fields.clone(), options.nulls.clone()).with_numbers(are_numbers),
             Plain::new(zone.clone()),
         );
         let (mut rows, mut cells, mut texts, mut bytes) =
             (HashMap::default(), vec![vec![Cell::Null]; fills.len()], Vec::new(), Vec::new());
         let (unusable, mut has_rows) =
             (|why: &str| JobError::Failed(format!("{path}: {why}")), false);
-        let mut digest = Xxh3::new();
+        let (mut digest, mut has_commas) = (Xxh3::new(), false);
         read(path, &fields, options, |chunk| {
             digest.update(chunk.bytes());
+            has_commas = has_commas || commas::are_in(chunk);
             let Decoded { batch, malformed } = decoder.decode(chunk);
-            let faults = batch
-                .columns()
-                .iter()
-                .flat_map(|column| super::steps::faults(column))
-                .map(|(.., why)| why);
-            malformed
-                .into_iter()
-                .map(|(_, why)| why)
-                .chain(faults)
-                .next()
-                .map_or(Ok(()), |why| Err(unusable(&why)))?;
+            malformed.first().map_or(Ok(()), |(_, why)| Err(unusable(why)))?;
             let (key_columns, filling) = batch.columns().split_at(keys.len());
             has_rows |= batch.rows() > 0;
             for row in 0..batch.rows() {
@@ -280,6 +273,7 @@ impl Lookup {
         let texts = Arc::new(texts);
         Ok(Lookup {
             digest: digest.digest128(),
+            has_commas,
             rows,
             columns: cells.into_iter().map(|cells| Column::over(texts.clone(), cells)).collect(),
         })

@@ -46,7 +46,7 @@ use tidemill_core::{Graph, Plan};
 use self::expr::{Expr, Label, Program};
 use self::lookup::Lookup;
 use self::render::Renderer;
-use crate::format::{Field, ReadOptions, Reading};
+use crate::format::{Field, ReadOptions};
 use crate::job::{Meaning, MissingName};
 use crate::sink::{Output, Sink, TableSink};
 use crate::source::{FileSource, Timing};
@@ -82,7 +82,6 @@ pub struct Query {
     options: QueryOptions,
     zone: TimeZone,
     program: Arc<Program>,
-    readings: Arc<[Reading]>,
     /// Where each field is first named.
     spans: Vec<Span>,
 }
@@ -107,11 +106,9 @@ impl Query {
     /// Compiles `sql`. It opens no file but the tables that it joins, which it reads whole.
     pub fn compile(sql: &str, options: QueryOptions) -> Result<Query, QueryError> {
         let query = Query::bind(sql, options, Headers::new())?;
-        let lookups = query
-            .program
-            .joins
-            .iter()
-            .map(|join| Lookup::load(join, &query.readings, &query.options.read, &query.zone));
+        let lookups = query.program.joins.iter().map(|join| {
+            Lookup::load(join, &query.program.are_numbers, &query.options.read, &query.zone)
+        });
         let lookups = lookups
             .collect::<Result<_, _>>()
             .map_err(|why| QueryError::new(Span::empty(), why.to_string()))?;
@@ -145,10 +142,8 @@ impl Query {
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let (program, spans) = compiled.map_err(|error| error.within(sql))?;
-        let readings =
-            (0..program.fields.len()).map(|field| readings::of(&program, field)).collect();
+
         Ok(Query {
-            readings,
             functions: Functions::default(),
             headers,
             lookups: Arc::default(),

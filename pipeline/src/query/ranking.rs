@@ -55,7 +55,7 @@ impl Ranking {
                     let value = column.get(row);
                     bytes.push(u8::from(matches!(value, Scalar::Null) != *nulls_first));
                     let start = bytes.len();
-                    key::put_sortable(value, &mut bytes);
+                    key::put_sortable(value, false, &mut bytes);
                     bytes[start..].iter_mut().filter(|_| *descends).for_each(|byte| *byte = !*byte);
                 }
                 ends.push(bytes.len());

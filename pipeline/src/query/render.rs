@@ -25,6 +25,33 @@ pub enum Format {
     Table,
 }
 
+/// Text that is written again and again. A short one is copied at a fixed size, which needs no call.
+#[derive(Clone)]
+struct Refrain {
+    padded: Vec<u8>,
+    len: usize,
+}
+
+impl Refrain {
+    const SHORT_BYTES: usize = 32;
+
+    fn new(text: &str) -> Refrain {
+        let mut padded = Vec::from(text);
+        padded.resize(text.len().max(Refrain::SHORT_BYTES), 0);
+        Refrain { padded, len: text.len() }
+    }
+
+    #[inline(always)]
+    fn write(&self, out: &mut Vec<u8>) {
+        let Ok(short) = <&[u8; Refrain::SHORT_BYTES]>::try_from(&self.padded[..]) else {
+            return out.extend_from_slice(&self.padded);
+        };
+        let end = out.len() + self.len;
+        out.extend_from_slice(short);
+        out.truncate(end);
+    }
+}
+
 /// Writes values as text, with no quoting.
 #[derive(Clone)]
 pub(super) struct Plain {
@@ -77,7 +104,7 @@ impl Plain {
 pub(super) struct Renderer {
     format: Format,
     /// For each column, what goes before its value, and its writer.
-    columns: Vec<(Vec<u8>, Plain)>,
+    columns: Vec<(Refrain, Plain)>,
 }
 
 impl Renderer {
@@ -89,15 +116,17 @@ impl Renderer {
         let lead = |(index, name): (usize, &str)| match (format, index) {
             (Format::Jsonl, _) => {
                 format!("{}{}:", if index == 0 { '{' } else { ',' }, serde_json::Value::from(name))
-                    .into_bytes()
             }
-            (_, 0) => Vec::new(),
-            (Format::Table, _) => b"\t".to_vec(),
-            _ => b",".to_vec(),
+            (_, 0) => String::new(),
+            (Format::Table, _) => "\t".to_owned(),
+            _ => ",".to_owned(),
         };
         Renderer {
             format,
-            columns: names.enumerate().map(|name| (lead(name), Plain::new(zone.clone()))).collect(),
+            columns: names
+                .enumerate()
+                .map(|name| (Refrain::new(&lead(name)), Plain::new(zone.clone())))
+                .collect(),
         }
     }
 
@@ -105,7 +134,7 @@ impl Renderer {
     #[inline]
     pub(super) fn line(&mut self, columns: &[Arc<Column>], row: usize, out: &mut Vec<u8>) {
         for ((lead, plain), column) in self.columns.iter_mut().zip(columns) {
-            out.extend_from_slice(lead);
+            lead.write(out);
             match (self.format, column.get(row)) {
                 (Format::Jsonl, Scalar::Text(text)) => json_string(text, out),
                 (Format::Jsonl, Scalar::Null) => out.extend_from_slice(b"null"),

@@ -10,7 +10,7 @@ use super::expr::{Expr, Kind, Program};
 use super::grouping::Grouper;
 use super::lookup::{self, Header};
 use super::ranking::Ranking;
-use super::{Input, QueryError, interval, source};
+use super::{Input, QueryError, interval, readings, source};
 use crate::time::{Panes, TimeReader, TimeZone, WindowSize, Windowing};
 
 const QUERY_BYTES_MAX: usize = 256 << 10;
@@ -73,7 +73,10 @@ pub(super) fn compile(
         Grouper::of(select, &mut binder, &mut outputs, &mut ranking.keys, windowing, group_by)?;
     let (fields, spans) = binder.fields.into_iter().unzip();
     let joins = binder.tables.into_iter().map(|table| table.join).collect();
-    let program = Program { source, fields, window, joins, filter, grouping, outputs, ranking };
+    let are_numbers = Vec::new();
+    let mut program =
+        Program { source, fields, are_numbers, window, joins, filter, grouping, outputs, ranking };
+    readings::settle(&mut program);
     check_windows(&program, &tokens).map(|()| (program, spans))
 }
 

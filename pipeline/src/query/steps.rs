@@ -18,7 +18,7 @@ use crate::JobError;
 use crate::format::{Chunk, Decoded, Decoder};
 use crate::job::Notes;
 use crate::time;
-use crate::window::Groups;
+use crate::window::{Groups, Key};
 
 /// The end of the one window of a query that groups without windows.
 pub(super) const ALL_TIME: time::EventTime = time::EventTime::MAX;
@@ -162,31 +162,41 @@ impl Desk {
         let program = self.program.clone();
         let Some(test) = &program.filter else { return Ok(rows) };
         let verdicts = Evaluator::new(&rows, Some(chunk), &mut self.tools).eval(test);
-        let (mut kept, mut len) = (vec![0; rows.rows()], 0);
-        for (row, verdict) in verdicts.cells().iter().enumerate() {
-            kept[len] = row as u32;
-            len += usize::from(matches!(verdict, Cell::Bool(true)));
-        }
-        let before = self.set_aside.len();
+        let (before, count) = (self.set_aside.len(), rows.rows());
         for (row, fault, reason) in faults(&verdicts) {
             self.set_row_aside(chunk, &rows, row, fault, reason);
         }
-        self.notes.tally.filtered += (rows.rows() - len - (self.set_aside.len() - before)) as u64;
-        if len == rows.rows() {
+        let is_kept = |verdict: &Cell| matches!(verdict, Cell::Bool(true));
+        let len = verdicts.cells().iter().filter(|it| is_kept(it)).count();
+        self.notes.tally.filtered += (count - len - (self.set_aside.len() - before)) as u64;
+        if len == count {
             return Ok(rows);
         }
-        // Any column will do in the place of one that nothing reads any more.
-        let (take, fields) =
-            (|column: &Column| Arc::new(column.take(&kept[..len])), program.fields.len());
-        let records = take(&rows.columns()[fields]);
-        let is_read = |field| computed(&program).any(|expr| expr.reads(field));
-        let columns = rows.columns().iter().enumerate();
-        batch(
-            len,
-            columns.map(
-                |(at, it)| if at > fields || is_read(at) { take(it) } else { records.clone() },
-            ),
-        )
+        let those = |among: Range<usize>, kept: bool| {
+            let (mut found, mut len) = (vec![0; among.len()], 0);
+            for (row, verdict) in (among.start as u32..).zip(&verdicts.cells()[among]) {
+                found[len] = row;
+                len += usize::from(is_kept(verdict) == kept);
+            }
+            found.truncate(len);
+            found
+        };
+        // Groups do not mind the order of their rows, so the last ones can fill the gaps.
+        let (targets, sources) = match program.grouping {
+            Some(_) => (those(0..len, false), those(len..count, true)),
+            None => ((0..len as u32).collect(), those(0..count, true)),
+        };
+        let mut columns = rows.columns().to_vec();
+        drop(rows);
+        for column in columns.iter_mut().map(Arc::make_mut) {
+            let cells = column.cells_mut();
+            targets
+                .iter()
+                .zip(&sources)
+                .for_each(|(&to, &from)| cells[to as usize] = cells[from as usize]);
+            column.truncate(len);
+        }
+        batch(len, columns)
     }
 
     /// Gives the computed columns and then, if there are windows, the id of each row's pane.
@@ -197,6 +207,16 @@ impl Desk {
         let ends = program.window.as_ref().map(|_| evaluator.eval(&window_end));
         let mut bad: Vec<_> =
             ends.iter().chain(&columns).flat_map(|column| faults(column)).collect();
+        if let Some(grouping) = &program.grouping {
+            let mut at = grouping.keys.len();
+            for Folded { aggregate, args, .. } in &grouping.aggregates {
+                let rows = unusable(*aggregate, &args[0], &columns[at], &mut evaluator).into_iter();
+                bad.extend(
+                    rows.map(|(row, why)| (row, Fault::Invalid, format!("{} {why}", args[0]))),
+                );
+                at += args.len();
+            }
+        }
         if let (Some((time, _)), Some(times), Tools { panes: Some(panes), zone, .. }) =
             (&program.window, rows.columns().last(), &mut self.tools)
         {
@@ -204,7 +224,10 @@ impl Desk {
                 program.grouping.is_some() || program.ranking.selection.per_window.is_some();
             let closed = if waits { self.notes.watermark } else { time::EventTime::MIN };
             let is_timely = |cell: &Cell| matches!(*cell, Cell::Timestamp(at) if at >= closed);
-            for (row, cell) in times.cells().iter().enumerate().filter(|(_, it)| !is_timely(it)) {
+            let first = times.cells().iter().take_while(|it| is_timely(it)).count();
+            for (row, cell) in
+                (first..).zip(&times.cells()[first..]).filter(|(_, it)| !is_timely(it))
+            {
                 let why = match *cell {
                     Cell::Timestamp(at) if panes.of(at).late_from > closed => continue,
                     Cell::Timestamp(_)
@@ -226,16 +249,6 @@ impl Desk {
                 bad.push((row, Fault::Invalid, why));
             }
         }
-        if let Some(grouping) = &program.grouping {
-            let mut at = grouping.keys.len();
-            for Folded { aggregate, args, .. } in &grouping.aggregates {
-                let rows = unusable(*aggregate, &args[0], &columns[at]).into_iter();
-                bad.extend(
-                    rows.map(|(row, why)| (row, Fault::Invalid, format!("{} {why}", args[0]))),
-                );
-                at += args.len();
-            }
-        }
         columns.extend(ends);
         let computed = batch(rows.rows(), columns)?;
         bad.sort_by_key(|(row, ..)| *row);
@@ -255,22 +268,25 @@ impl Desk {
     fn fold(&mut self, _: &Chunk, rows: Batch) -> Result<Batch, JobError> {
         let Some(grouping) = &self.program.grouping else { return Ok(rows) };
         let (keys, mut arguments) = rows.columns().split_at(grouping.keys.len());
-        let ends = rows
-            .columns()
-            .last()
-            .filter(|_| self.program.window.is_some())
-            .map(|ends| ends.cells());
-        let end = |row: usize| {
-            if let Some(Cell::Timestamp(end)) = ends.map(|ends| ends[row]) { end } else { ALL_TIME }
-        };
         let (all, mut slots) = (key::column(keys, rows.rows()), vec![0; rows.rows()]);
-        let (cells, texts) = (all.cells(), all.buffers());
-        let key =
-            |row: usize| if let Cell::Text(span) = cells[row] { texts.bytes(span) } else { &[] };
+        let (cells, texts) = (&all.cells()[..slots.len()], all.buffers());
+        // Without windows, any cells that are no times will do.
+        let ends = rows.columns().last().filter(|_| self.program.window.is_some());
+        let ends = ends.map_or(cells, |ends| &ends.cells()[..cells.len()]);
         self.groups.slots(
             &mut slots,
             #[inline(always)]
-            |row| (end(row), key(row)),
+            |row| {
+                let end = if let Cell::Timestamp(end) = ends[row] { end } else { ALL_TIME };
+                let Cell::Text(span) = cells[row] else { return (end, Key::from(&[][..])) };
+                (
+                    end,
+                    Key {
+                        rest: &texts.around(span)[span.range().start..],
+                        len: span.range().len(),
+                    },
+                )
+            },
         );
         for (saws, call) in self.groups.saws().columns().iter_mut().zip(&grouping.aggregates) {
             saws.fold(&slots, arguments.split_off(..call.args.len()).unwrap_or_default())?;
@@ -343,7 +359,12 @@ pub(super) fn faults(column: &Column) -> impl Iterator<Item = (usize, Fault, Str
 }
 
 /// The rows that an aggregate cannot take, and why.
-fn unusable(aggregate: Aggregate, arg: &Expr, values: &Column) -> Vec<(usize, &'static str)> {
+fn unusable(
+    aggregate: Aggregate,
+    arg: &Expr,
+    values: &Arc<Column>,
+    evaluator: &mut Evaluator<'_>,
+) -> Vec<(usize, &'static str)> {
     let why = |cell: &Cell| match (aggregate, cell) {
         (Aggregate::Merge, Cell::Text(text))
             if exports::state(values.buffers().bytes(*text)).is_none() =>
@@ -363,7 +384,8 @@ fn unusable(aggregate: Aggregate, arg: &Expr, values: &Column) -> Vec<(usize, &'
     };
     // A number that was read is always finite.
     let safe = matches!(aggregate, Aggregate::Count | Aggregate::Extent)
-        || matches!(arg, Expr::Call(Op::Number, _) if matches!(arg.unconverted(), Expr::Input(..)));
+        || matches!(arg, Expr::Call(Op::Number, _) if matches!(arg.unconverted(), Expr::Input(..)))
+        || matches!(aggregate, Aggregate::Min | Aggregate::Max) && evaluator.is_numeric(values);
     let cells = if safe { &[] } else { values.cells() }.iter().enumerate();
     cells
         .filter(|(_, cell)| !matches!(cell, Cell::Exact(..)))

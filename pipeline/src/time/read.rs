@@ -208,9 +208,9 @@ fn epoch_text(text: &[u8]) -> Option<EventTime> {
 /// Reads `:59.999Z`, which is how JavaScript and most loggers end a time.
 #[inline(always)]
 fn within_minute(text: [u8; 8]) -> Option<i64> {
-    let [_, tens, ones, _, tenths, hundredths, millis, _] =
-        digits(text, *b":00.000Z", [0, 5, 9, 0, 9, 9, 9, 0])?.to_le_bytes().map(i64::from);
-    Some((tens * 10_000 + ones * 1000 + tenths * 100 + hundredths * 10 + millis) * 1000)
+    let digits = digits(text, *b":00.000Z", [0, 5, 9, 0, 9, 9, 9, 0])?;
+    // Without its point, it counts tens of microseconds.
+    Some(crate::format::number::value(digits & 0xff_ffff | digits >> 32 << 24) * 10)
 }
 
 /// How far each byte of `text` is past that of `zeros`, if none is further than its `most`.

@@ -125,6 +125,7 @@ impl<A: Aggregation> Owner<A> {
         let mut runs = self.shards.close(through).into_iter().peekable();
         while let Some((end, _, groups)) = runs.next() {
             self.scratch.merge(end, &groups)?;
+            self.scratch.seal();
             bytes += groups.len();
             // Batches that end with a window do not overlap, which makes merging them cheap.
             let limit = |next| if next == end { 4 * BATCH_BYTES } else { BATCH_BYTES };

@@ -1,12 +1,13 @@
 //! A table from window and key to a slot in a column of saws.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidemill_core::saw::{Merge, Slots};
 
+use super::print::{Key, Print};
 use super::wire;
 use crate::JobError;
 use crate::format::same;
@@ -58,8 +59,10 @@ impl<A: SawColumn, B: SawColumn> SawColumn for (A, B) {
 /// The groups that a worker has in hand. A window is known by its end, and a key is any bytes.
 pub struct Groups<S> {
     slots: Slots,
-    /// With where each key starts in `keys`.
-    entries: Vec<(Print, usize)>,
+    /// How many groups come before the first that `slots` knows.
+    sealed: usize,
+    entries: Vec<Print>,
+    /// Those that are too long for their prints.
     keys: Vec<u8>,
     hasher: RandomState,
     saws: S,
@@ -71,7 +74,7 @@ impl<S: SawColumn> Groups<S> {
     /// No groups.
     pub fn new(saws: S) -> Groups<S> {
         let (slots, entries, keys, hasher) = Default::default();
-        Groups { slots, entries, keys, hasher, saws, sized: 0 }
+        Groups { slots, sealed: 0, entries, keys, hasher, saws, sized: 0 }
     }
 
     /// The number of groups.
@@ -87,64 +90,71 @@ impl<S: SawColumn> Groups<S> {
     /// The slot of `key` in the window that ends at `end`, which is made if it is new.
     #[inline(always)]
     pub fn slot(&mut self, end: EventTime, key: &[u8]) -> usize {
-        let print = Print::of(end, key, &self.hasher);
-        self.find_or_add(self.hasher.hash_one(print), print, key)
+        self.slot_of(end, key.into())
     }
 
-    /// Fills `slots` with the [slot](Self::slot) of each `row`. Guessing some first, and then checking them
-    /// without a branch, lets their cache misses overlap.
     #[inline(always)]
-    pub fn slots<'a>(&mut self, slots: &mut [u32], row: impl Fn(usize) -> (EventTime, &'a [u8])) {
+    fn slot_of(&mut self, end: EventTime, key: Key<'_>) -> usize {
+        let print = Print::of(end, key, &self.hasher);
+        self.find_or_add(self.hasher.hash_one(print), &print, || key.bytes())
+    }
+
+    /// Fills `slots` with the [slot](Self::slot) of each `row`. Guessing some first, and then checking them,
+    /// each in a short loop without a branch, lets their cache misses overlap.
+    #[inline(always)]
+    pub(crate) fn slots<'a>(
+        &mut self,
+        slots: &mut [u32],
+        row: impl Fn(usize) -> (EventTime, Key<'a>),
+    ) {
         const AT_ONCE: usize = u64::BITS as usize;
-        let mut prints = [Print::default(); AT_ONCE];
+        let (mut prints, mut hashes, hasher) =
+            ([Print::default(); AT_ONCE], [0; AT_ONCE], self.hasher.clone());
         for (first, slots) in (0..).step_by(AT_ONCE).zip(slots.chunks_mut(AT_ONCE)) {
-            for ((index, print), slot) in (first..).zip(&mut prints).zip(&mut *slots) {
-                let (end, key) = row(index);
-                *print = Print::of(end, key, &self.hasher);
-                *slot = self.slots.guess(self.hasher.hash_one(*print));
+            for index in 0..slots.len().min(AT_ONCE) {
+                let (end, key) = row(first + index);
+                let print = Print::of(end, key, &hasher);
+                (prints[index], hashes[index]) = (print, hasher.hash_one(print));
             }
-            let (mut unsure, last) = (0, self.entries.len().saturating_sub(1));
-            for (print, slot) in prints.iter().zip(&mut *slots).rev() {
-                *slot = (*slot).min(last as u32);
-                let is_known =
-                    self.entries.get(*slot as usize).is_some_and(|(known, _)| known == print);
-                unsure = unsure << 1 | u64::from(!is_known | print.is_long());
+            let (mut unsure, last) = (0, self.entries.len().saturating_sub(1) as u32);
+            for (slot, hash) in slots.iter_mut().zip(&hashes) {
+                *slot = self.slots.guess(*hash).min(last);
+            }
+            for (print, slot) in prints.iter().zip(&*slots).rev() {
+                unsure = unsure << 1 | u64::from(self.entries.get(*slot as usize) != Some(print));
             }
             while unsure != 0 {
                 let index = unsure.trailing_zeros() as usize;
-                let (print, key) = (prints[index], row(first + index).1);
-                slots[index] = self.find_or_add(self.hasher.hash_one(print), print, key) as u32;
+                let key = || row(first + index).1.bytes();
+                slots[index] = self.find_or_add(hashes[index], &prints[index], key) as u32;
                 unsure &= unsure - 1;
             }
         }
     }
 
     #[inline(always)]
-    fn find_or_add(&mut self, hash: u64, print: Print, key: &[u8]) -> usize {
+    fn find_or_add<'a>(&mut self, hash: u64, print: &Print, key: impl Fn() -> &'a [u8]) -> usize {
         let is_key = |slot: usize| {
-            let (known, _) = &self.entries[slot];
-            *known == print && (key.len() <= PRINT_BYTES || same(self.group(slot).1, key))
+            let known = &self.entries[self.sealed + slot];
+            known == print
+                || (print.is_long() && known.end == print.end && same(known.key(&self.keys), key()))
         };
-        let found = self.slots.find(hash, is_key);
-        found.unwrap_or_else(|| self.add(hash, print, key))
-    }
-
-    #[inline(never)]
-    fn add(&mut self, hash: u64, print: Print, key: &[u8]) -> usize {
-        self.entries.push((print, self.keys.len()));
-        self.keys.extend_from_slice(key);
-        self.slots.add(hash)
+        let found = self.slots.find(hash, is_key).unwrap_or_else(|| {
+            self.entries.push(if print.is_long() {
+                print.stored(key(), &mut self.keys)
+            } else {
+                *print
+            });
+            self.slots.add(hash)
+        });
+        self.sealed + found
     }
 
     /// The window's end and the key at `slot`.
     #[inline(always)]
     pub fn group(&self, slot: usize) -> (EventTime, &[u8]) {
-        let (Print { end, words }, start) = self.entries[slot];
-        let len = match words[2] >> 56 {
-            LONG => words[2] << 8 >> 8,
-            len => len,
-        };
-        (end, &self.keys[start..][..len as usize])
+        let print = &self.entries[slot];
+        (print.end, print.key(&self.keys))
     }
 
     /// The saws, with one for every slot.
@@ -162,9 +172,15 @@ impl<S: SawColumn> Groups<S> {
         self.len() >= 1 << 16 || self.keys.len() >= 4 << 20
     }
 
-    pub(crate) fn clear(&mut self) {
+    /// Says that none of the groups so far will be looked for again, which keeps the index small.
+    pub(super) fn seal(&mut self) {
         self.slots.clear();
+        self.sealed = self.len();
+    }
+
+    pub(crate) fn clear(&mut self) {
         self.entries.clear();
+        self.seal();
         self.keys.clear();
         self.saws.resize(0);
         self.sized = 0;
@@ -179,68 +195,13 @@ impl<S: SawColumn> Groups<S> {
     /// Merges in what [`export`](Self::export) wrote for any number of groups of one window.
     pub(crate) fn merge(&mut self, end: EventTime, mut exports: &[u8]) -> Result<(), JobError> {
         while !exports.is_empty() {
-            let slot = self.slot(end, wire::take_bytes(&mut exports)?);
+            let all = exports;
+            let len = wire::take_bytes(&mut exports)?.len();
+            let slot =
+                self.slot_of(end, Key { rest: &all[all.len() - exports.len() - len..], len });
             self.saws().merge(slot, &mut exports)?;
         }
         Ok(())
-    }
-}
-
-/// A key up to this long is all in its print.
-const PRINT_BYTES: usize = 23;
-const LONG: u64 = 0xff;
-
-/// A window and a key in four words, which hash and compare without a loop. The top byte is a short
-/// key's length. A long key has its hash, and its length under `LONG`.
-#[derive(Clone, Copy, Default, Eq)]
-struct Print {
-    end: EventTime,
-    words: [u64; 3],
-}
-
-impl Print {
-    #[inline(always)]
-    fn of(end: EventTime, key: &[u8], hasher: &RandomState) -> Print {
-        let (len, half) =
-            (key.len() as u64, |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes)));
-        let words = if key.len() > PRINT_BYTES {
-            let mut hasher = hasher.build_hasher();
-            hasher.write(key);
-            [hasher.finish(), 0, LONG << 56 | len]
-        } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
-            let middle = key[(key.len() - 8).min(8)..].first_chunk().unwrap_or(first);
-            let [first, middle, last] = [first, middle, last].map(|it| u64::from_le_bytes(*it));
-            [first, middle, last >> 8 | len << 56]
-        } else if let Some((first, last)) = key.first_chunk().zip(key.last_chunk()) {
-            [half(first), half(last), len << 56]
-        } else {
-            [key.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0, len << 56]
-        };
-        Print { end, words }
-    }
-
-    #[inline(always)]
-    fn is_long(&self) -> bool {
-        self.words[2] >> 56 == LONG
-    }
-}
-
-impl PartialEq for Print {
-    #[inline(always)]
-    fn eq(&self, other: &Print) -> bool {
-        (self.end ^ other.end) as u64
-            | (self.words[0] ^ other.words[0])
-            | (self.words[1] ^ other.words[1])
-            | (self.words[2] ^ other.words[2])
-            == 0
-    }
-}
-
-impl Hash for Print {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let [first, middle, last] = self.words;
-        [first, middle, last, self.end as u64].into_iter().for_each(|word| hasher.write_u64(word));
     }
 }
 
@@ -281,10 +242,13 @@ mod tests {
         for (slot, (end, key)) in all().chain(all()) {
             assert_eq!(groups.slot(end, key), slot);
             assert_eq!(groups.group(slot), (end, key));
+            let rest = &[key, &[0xaa; 32]].concat();
+            assert_eq!(groups.slot_of(end, Key { rest, len: key.len() }), slot);
         }
         let rows = Vec::from_iter(all().flat_map(|row| [row; 2]).chain(all()));
         let mut slots = vec![0; rows.len()];
-        Groups::new(Vec::<Count>::new()).slots(&mut slots, |row| rows[row].1);
+        Groups::new(Vec::<Count>::new())
+            .slots(&mut slots, |row| (rows[row].1.0, rows[row].1.1.into()));
         assert!(slots.into_iter().eq(rows.iter().map(|(slot, _)| *slot as u32)));
     }
 }

@@ -1,14 +1,12 @@
 //! Results as they leave a worker: finished lines in order, with the keys to merge them by.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::sort::sort;
 use super::{Aggregation, Groups};
 use crate::JobError;
-use crate::format::same;
 use crate::sink::Mark;
 use crate::time::EventTime;
 
@@ -121,12 +119,12 @@ impl Lines {
             aggregation.sort_key(key, &mut lines.keys);
             lines.key_ends.push(lines.keys.len());
         }
-        let mut order: Vec<u32> = (0..groups.len() as u32).collect();
-        let window = |slot: &u32| groups.group(*slot as usize).0;
-        let mut scratch = Vec::new();
-        order
-            .chunk_by_mut(|a, b| window(a) == window(b))
-            .for_each(|slots| lines.sort(slots, &mut scratch));
+        let mut order = Vec::from_iter(0..groups.len() as u128);
+        let window = |slot: &u128| groups.group(*slot as usize).0;
+        for slots in order.chunk_by_mut(|a, b| window(a) == window(b)) {
+            sort(slots, <[_]>::sort_unstable, &|slot| lines.key(slot as u32));
+        }
+        let order = Vec::from_iter(order.into_iter().map(|slot| slot as u32));
         lines.lines.reserve(order.len());
         aggregation.write(groups, &order, &mut lines)?;
         groups.clear();
@@ -143,22 +141,6 @@ impl Lines {
     #[inline]
     fn key(&self, slot: u32) -> &[u8] {
         &self.keys[self.key_ends[slot as usize]..self.key_ends[slot as usize + 1]]
-    }
-
-    /// Sorts integers made of the first bytes in which keys differ; only ties compare whole keys.
-    fn sort(&self, slots: &mut [u32], scratch: &mut Vec<u128>) {
-        let shared = shared_len(slots.iter().map(|&slot| self.key(slot)));
-        scratch.clear();
-        scratch.extend(
-            slots
-                .iter()
-                .map(|&slot| head(&self.key(slot)[shared..]) >> 32 << 32 | u128::from(slot)),
-        );
-        scratch.sort_unstable();
-        for tied in scratch.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
-            tied.sort_unstable_by_key(|&packed| self.key(packed as u32));
-        }
-        slots.iter_mut().zip(scratch).for_each(|(slot, packed)| *slot = *packed as u32);
     }
 
     /// Appends the text of what `selection` picks from all `runs`, in order. `spill` is called after each
@@ -180,9 +162,13 @@ impl Lines {
             spill(out)
         };
         if selection == Selection::default() {
-            return Lines::in_order(runs).try_for_each(write);
+            return Lines::in_order(runs, write);
         }
-        let mut lines = Vec::from_iter(Lines::in_order(runs));
+        let mut lines = Vec::new();
+        Lines::in_order(runs, |line| {
+            lines.push(line);
+            Ok(())
+        })?;
         selection.narrow(&mut lines, |(run, line)| run.window(line), |(run, line)| run.ranks(line));
         lines.sort_by_key(|(run, line)| run.ranks(*line)[1]);
         lines
@@ -192,43 +178,38 @@ impl Lines {
             .try_for_each(write)
     }
 
-    fn in_order(runs: &[Lines]) -> impl Iterator<Item = (&Lines, usize)> {
-        let bounds = runs.iter().flat_map(|run| {
-            run.lines.first().into_iter().chain(run.lines.last()).map(|(slot, _)| run.key(*slot))
-        });
-        let shared = shared_len(bounds);
-        let entry = move |run: usize, line: usize| {
-            let key = &runs[run].key(runs[run].lines.get(line)?.0)[shared..];
-            Some(Reverse((head(key), key, run as u32, line as u32)))
-        };
-        let mut heads: BinaryHeap<_> = (0..runs.len()).filter_map(|run| entry(run, 0)).collect();
-        std::iter::from_fn(move || {
-            let mut least = heads.peek_mut()?;
-            let (run, line) = (least.0.2 as usize, least.0.3 as usize);
-            match entry(run, line + 1) {
-                Some(next) => *least = next,
-                None => drop(PeekMut::pop(least)),
+    /// Shows each line of `runs` to `take`, in order.
+    fn in_order<'a>(
+        runs: &'a [Lines],
+        mut take: impl FnMut((&'a Lines, usize)) -> Result<(), JobError>,
+    ) -> Result<(), JobError> {
+        let mut parts = Vec::<(EventTime, Range<u64>)>::new();
+        for (number, run) in (0..).zip(runs) {
+            for (line, id) in (0..run.lines.len()).zip(number << 32..) {
+                match parts.last_mut() {
+                    Some((window, ids)) if line > 0 && *window == run.window(line) => {
+                        ids.end = id + 1
+                    }
+                    _ => parts.push((run.window(line), id..id + 1)),
+                }
             }
-            Some((&runs[run], line))
-        })
-    }
-}
-
-/// How many bytes all `keys` start with.
-fn shared_len<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
-    let first = keys.next().unwrap_or_default();
-    keys.fold(first.len(), |len, key| {
-        match key.get(..len).is_some_and(|start| same(start, &first[..len])) {
-            true => len,
-            false => key.iter().zip(first).take_while(|(a, b)| a == b).count(),
         }
-    })
-}
-
-/// A number that orders keys as their first sixteen bytes do.
-#[inline]
-fn head(key: &[u8]) -> u128 {
-    let mut bytes = [0; 16];
-    bytes[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
-    u128::from_be_bytes(bytes)
+        parts.sort_by_key(|(window, _)| *window);
+        let (line, mut ids) =
+            (|id: u64| (&runs[(id >> 32) as usize], id as u32 as usize), Vec::new());
+        let key = |id| {
+            let (run, line) = line(id);
+            run.key(run.lines[line].0)
+        };
+        for parts in parts.chunk_by(|a, b| a.0 == b.0) {
+            ids.clear();
+            parts.iter().for_each(|(_, part)| ids.extend(part.clone().map(u128::from)));
+            if parts.len() > 1 {
+                // This sort merges runs that are in order already.
+                sort(&mut ids, <[_]>::sort, &key);
+            }
+            ids.iter().try_for_each(|&id| take(line(id as u64)))?;
+        }
+        Ok(())
+    }
 }

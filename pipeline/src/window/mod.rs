@@ -8,13 +8,16 @@ mod closing;
 mod groups;
 mod lines;
 mod operator;
+mod print;
 mod shards;
+mod sort;
 mod wire;
 
 pub use closing::Extent;
 pub use groups::{Groups, SawColumn};
 pub use lines::{Lines, Selection};
 pub use operator::{Closed, Offer, Partial, Verdict, Windows};
+pub(crate) use print::Key;
 pub use shards::Piece;
 pub(crate) use wire::{SHARDS, entries, owner, split_by_owner};
 

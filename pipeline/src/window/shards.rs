@@ -113,6 +113,10 @@ impl Shards {
                 run.settle(end, scratch)?;
                 run.layer = (self.batches, run.groups.len());
             }
+            if run.groups.spare_capacity_mut().len() < groups.len() {
+                // There are many runs, and doubling would leave a third of their memory unused.
+                run.groups.reserve_exact(groups.len().max(run.groups.len() / 4));
+            }
             run.groups.extend_from_slice(groups);
             for bytes in [&mut window.bytes, &mut self.shard_bytes[usize::from(shard)]] {
                 *bytes = *bytes + run.groups.len() - before;

@@ -3,6 +3,8 @@
 //! An *entry* is a shard (one byte), a window's end (eight, little-endian) and a counted run of
 //! groups. A *group* is a counted key and its saws' export. Counts are LEB128.
 
+use std::ops::Range;
+
 use super::{Groups, SawColumn};
 use crate::JobError;
 use crate::time::EventTime;
@@ -60,15 +62,34 @@ pub(crate) fn split_by_owner<S: SawColumn>(
     workers: usize,
 ) -> Result<Vec<Vec<u8>>, JobError> {
     let mut owned: Vec<_> =
-        (0..workers).map(|_| Vec::with_capacity(groups.len() * 48 / workers)).collect();
-    let mut export = Vec::new();
+        (0..workers).map(|_| Vec::with_capacity(groups.len() * 32 / workers)).collect();
+    let mut flush = |shard: u8, end: EventTime, run: &mut Vec<u8>| {
+        if !run.is_empty() {
+            Entry { shard, end, groups: run }.put(&mut owned[owner(shard, workers)]);
+            run.clear();
+        }
+    };
+    // The groups of one window and shard share an entry.
+    let mut spans = Vec::<(EventTime, Range<usize>)>::new();
     for slot in 0..groups.len() {
-        export.clear();
-        groups.export(slot, &mut export)?;
+        match (spans.last_mut(), groups.group(slot).0) {
+            (Some((last, slots)), end) if *last == end => slots.end += 1,
+            (_, end) => spans.push((end, slot..slot + 1)),
+        }
+    }
+    spans.sort_by_key(|(end, _)| *end);
+    let mut runs = vec![(EventTime::MIN, Vec::new()); SHARDS];
+    for slot in spans.into_iter().flat_map(|(_, slots)| slots) {
         let (end, key) = groups.group(slot);
         let shard = shard(key);
-        Entry { shard, end, groups: &export }.put(&mut owned[owner(shard, workers)]);
+        let (last_end, run) = &mut runs[usize::from(shard)];
+        if *last_end != end {
+            flush(shard, std::mem::replace(last_end, end), run);
+            run.reserve(groups.len() / 16);
+        }
+        groups.export(slot, run)?;
     }
+    (0..=u8::MAX).zip(&mut runs).for_each(|(shard, (end, run))| flush(shard, *end, run));
     groups.clear();
     Ok(owned)
 }
