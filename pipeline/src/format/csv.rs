@@ -11,7 +11,7 @@ use tidemill_core::value::{Cell, Column, Scalar, Span};
 use super::decoder::{Names, Sheet};
 use super::number::word_decimal;
 use super::separators::{Bits, Separators};
-use super::{BYTE_ORDER_MARK, Field, framing};
+use super::{BYTE_ORDER_MARK, Field, Known, framing};
 
 /// Where the fields lie under one header.
 pub(super) struct Table<'a> {
@@ -52,13 +52,22 @@ impl<'a> Table<'a> {
         seen.offer(self.names.iter().cloned());
     }
 
-    pub(super) fn decode(&mut self, simd: impl Simd, sheet: &mut Sheet<'_>, rows: Range<usize>) {
+    pub(super) fn decode(
+        &mut self,
+        simd: impl Simd,
+        sheet: &mut Sheet<'_>,
+        rows: Range<usize>,
+        known: Known,
+    ) {
         let (buffer, records) = (sheet.buffer, sheet.records);
         let origin = records[rows.start].start;
         let text = origin..records[rows.end - 1].end + 1;
         simd.vectorize(
             #[inline(always)]
-            || self.separators.find(simd, buffer, text, self.delimiter),
+            || match known.has_no_quotes {
+                true => self.separators.find::<false>(simd, buffer, text, self.delimiter),
+                false => self.separators.find::<true>(simd, buffer, text, self.delimiter),
+            },
         );
         for row in simd.vectorize(
             #[inline(always)]

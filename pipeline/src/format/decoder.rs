@@ -101,7 +101,7 @@ impl Decoder {
         let place = |record: &Range<usize>| chunk.place(record.clone());
         let mut malformed = Vec::new();
         if chunk.range.len() > RECORD_BYTES_MAX
-            || !chunk.is_ascii && simdutf8::basic::from_utf8(chunk.bytes()).is_err()
+            || !chunk.known.is_ascii && simdutf8::basic::from_utf8(chunk.bytes()).is_err()
         {
             records.retain(|record| {
                 let reason = unreadable(&buffer[record.clone()]);
@@ -123,7 +123,7 @@ impl Decoder {
                 let mut table = csv::Table::new(*delimiter, names, &self.fields, &self.are_numbers);
                 table.show_names(seen);
                 for rows in groups {
-                    dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows));
+                    dispatch!(Level::new(), simd => table.decode(simd, &mut sheet, rows, chunk.known));
                 }
             }
         }

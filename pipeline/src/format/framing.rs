@@ -7,6 +7,7 @@
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::{memchr, memchr_iter, memchr2};
 
+use super::scan::Lanes;
 use super::{Layout, RECORD_BYTES_MAX, scan};
 
 /// What can be learnt of a block without knowing what came before it.
@@ -14,10 +15,26 @@ use super::{Layout, RECORD_BYTES_MAX, scan};
 pub(crate) struct Survey {
     /// Where its line feeds are.
     pub(crate) line_feeds: Vec<u32>,
-    /// Whether it is all ASCII, and so need not be checked to be UTF-8.
-    pub(crate) is_ascii: bool,
+    pub(crate) known: Known,
     /// Whether each line between the first of them and the last is a record.
     simple: bool,
+}
+
+/// What is known of some bytes, which spares looking again. By default, nothing is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Known {
+    pub(crate) is_ascii: bool,
+    pub(crate) has_no_quotes: bool,
+}
+
+impl Known {
+    /// Of those bytes and a few `more`.
+    pub(crate) fn with(self, more: &[u8]) -> Known {
+        Known {
+            is_ascii: self.is_ascii && more.is_ascii(),
+            has_no_quotes: self.has_no_quotes && memchr(b'"', more).is_none(),
+        }
+    }
 }
 
 impl Survey {
@@ -29,43 +46,38 @@ impl Survey {
     }
 
     #[inline(always)]
-    fn with<const HAS_QUOTES: bool>(simd: impl Simd, block: &[u8]) -> Survey {
+    fn with<const DO_QUOTES_COUNT: bool>(simd: impl Simd, block: &[u8]) -> Survey {
         let (blocks, rest) = block.as_chunks::<64>();
         let (mut last, mut line_feeds, mut found, mut at) = ([[0; 64]], Vec::new(), 0, 0);
         last[0][..rest.len()].copy_from_slice(rest);
         // The block may start inside quotes. Its lines are records if all end on the same side of them.
-        let (mut inside, mut feeds_inside, mut feeds_outside) = (0, 0, 0);
-        let mut is_ascii = true;
+        let (mut inside, mut sides) = (0, [0; 2]);
+        let mut known = Known { is_ascii: true, has_no_quotes: DO_QUOTES_COUNT };
         for some in blocks.chunks(32).chain([&last[..]]) {
             line_feeds.resize(line_feeds.len().max(found + 64 * some.len()), 0);
-            let (places, mut all) = (&mut line_feeds[..], scan::Lanes::at(simd, &some[0], 0));
+            let (places, found_before) = (&mut line_feeds[..], found);
+            let (mut all, mut quotes) = (Lanes::zero(simd), Lanes::zero(simd));
             for bytes in some {
-                let feeds = scan::marks(
-                    simd,
-                    bytes,
-                    #[inline(always)]
-                    |lanes| lanes.equal(b'\n'),
-                );
-                if HAS_QUOTES {
-                    let quotes = scan::marks(
-                        simd,
-                        bytes,
-                        #[inline(always)]
-                        |lanes| lanes.equal(b'"'),
-                    );
-                    let quoted =
-                        if quotes == 0 { inside } else { scan::quoted(quotes, &mut inside) };
-                    (feeds_inside, feeds_outside) =
-                        (feeds_inside | feeds & quoted, feeds_outside | feeds & !quoted);
-                }
-                found += scan::places(feeds, at, &mut places[found..]);
+                found += scan::places(scan::equal(simd, bytes, b'\n'), at, &mut places[found..]);
                 (at, all) = (at + 64, all.or(simd, bytes));
+                if DO_QUOTES_COUNT {
+                    quotes = quotes.or_equal(simd, bytes, b'"');
+                }
             }
-            is_ascii &= all.is_ascii();
+            known.is_ascii &= all.is_ascii();
+            if !DO_QUOTES_COUNT || quotes.is_ascii() {
+                sides[usize::from(inside != 0)] |= u64::from(found > found_before);
+                continue;
+            }
+            known.has_no_quotes = false;
+            for bytes in some {
+                let feeds = scan::equal(simd, bytes, b'\n');
+                let quoted = scan::quoted(scan::equal(simd, bytes, b'"'), &mut inside);
+                sides = [sides[0] | feeds & !quoted, sides[1] | feeds & quoted];
+            }
         }
         line_feeds.truncate(found);
-        let simple = found > 0 && (feeds_inside == 0 || feeds_outside == 0);
-        Survey { line_feeds, is_ascii, simple }
+        Survey { line_feeds, known, simple: found > 0 && sides.contains(&0) }
     }
 
     /// How much of `text` is whole records, if it starts one and has the block from `carried` on.
@@ -196,15 +208,17 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded() })]
 
         #[test]
-        fn records_do_not_depend_on_blocks(text in "([a,\n\" ]|,\"|\"\n|a{30}){0,40}", size in 1..90usize) {
+        fn records_do_not_depend_on_blocks(text in "([a,\n\" ]|,\"|\"\n|a{30}|a{700}\n){0,40}", size in prop_oneof![1..90usize, 1..9000usize]) {
             let (text, layout) = (text.as_bytes(), two_columns());
             let (mut found, mut start, mut end) = (Vec::new(), 0, 0);
             for block in text.chunks(size) {
                 end += block.len();
-                let (cut, _) = Survey::of(block, &layout).cut(&text[start..end], end - start - block.len(), &layout);
+                let survey = Survey::of(block, &layout);
+                prop_assert_eq!(survey.known.has_no_quotes, !block.contains(&b'"'));
+                let (cut, _) = survey.cut(&text[start..end], end - start - block.len(), &layout);
                 found.extend(records(&text[start..start + cut], &layout));
                 start += cut;
             }

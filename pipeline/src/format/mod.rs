@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 pub use decoder::{Decoded, Decoder};
 pub use field::Field;
-pub(crate) use framing::{Survey, is_complete_json};
+pub(crate) use framing::{Known, Survey, is_complete_json};
 pub(crate) use layout::Head;
 pub use layout::{InputFormat, Layout, ReadOptions};
 pub(crate) use scan::{PADDING, same};
@@ -50,8 +50,7 @@ pub struct Chunk {
     pub(crate) range: Range<usize>,
     /// Where in `buffer` the first records end, as far as that is already known.
     pub(crate) ends: Arc<[u32]>,
-    /// Whether the records are known to be ASCII.
-    pub(crate) is_ascii: bool,
+    pub(crate) known: Known,
 }
 
 impl Chunk {
@@ -65,7 +64,7 @@ impl Chunk {
             buffer,
             range: 0..bytes.len(),
             ends: Arc::default(),
-            is_ascii: false,
+            known: Known::default(),
         }
     }
 

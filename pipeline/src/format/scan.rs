@@ -22,6 +22,11 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
+    pub(super) fn zero(simd: S) -> Self {
+        Lanes::at(simd, &[0; LANES], 0)
+    }
+
+    #[inline(always)]
     pub(super) fn equal(self, byte: u8) -> u32 {
         self.0.simd_eq(byte).to_bitmask() as u32
     }
@@ -44,6 +49,14 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub(super) fn or(self, simd: S, bytes: &[u8; 64]) -> Self {
         Lanes(self.0 | Lanes::at(simd, bytes, 0).0 | Lanes::at(simd, bytes, LANES).0)
+    }
+
+    /// With all bits set where the same lane of `bytes` has `byte`.
+    #[inline(always)]
+    pub(super) fn or_equal(self, simd: S, bytes: &[u8; 64], byte: u8) -> Self {
+        let found = Lanes::at(simd, bytes, 0).0.simd_eq(byte)
+            | Lanes::at(simd, bytes, LANES).0.simd_eq(byte);
+        Lanes(self.0 | found.select(u8x32::splat(simd, 0xff), Lanes::zero(simd).0))
     }
 
     #[inline(always)]
@@ -76,6 +89,17 @@ pub(super) fn string_stop(simd: impl Simd, buffer: &[u8], mut at: usize) -> usiz
 pub(super) fn marks<S: Simd>(simd: S, bytes: &[u8; 64], question: impl Fn(Lanes<S>) -> u32) -> u64 {
     u64::from(question(Lanes::at(simd, bytes, 0)))
         | u64::from(question(Lanes::at(simd, bytes, LANES))) << LANES
+}
+
+/// Which of 64 bytes are `byte`.
+#[inline(always)]
+pub(super) fn equal(simd: impl Simd, bytes: &[u8; 64], byte: u8) -> u64 {
+    marks(
+        simd,
+        bytes,
+        #[inline(always)]
+        |lanes| lanes.equal(byte),
+    )
 }
 
 /// Writes the place of each of `marks`, counted from `start`, and says how many there are. The first is

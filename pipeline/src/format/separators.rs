@@ -21,7 +21,7 @@ pub(super) struct Separators {
 impl Separators {
     /// Finds those in `buffer[text]`, which the buffer's padding follows.
     #[inline(always)]
-    pub(super) fn find(
+    pub(super) fn find<const MAY_HAVE_QUOTES: bool>(
         &mut self,
         simd: impl Simd,
         buffer: &[u8],
@@ -43,13 +43,8 @@ impl Separators {
                 #[inline(always)]
                 |lanes| lanes.any_of([delimiter, b'\n']),
             );
-            let quotes = scan::marks(
-                simd,
-                block,
-                #[inline(always)]
-                |lanes| lanes.equal(b'"'),
-            );
-            if quotes | inside | after_close != 0 {
+            let quotes = if MAY_HAVE_QUOTES { scan::equal(simd, block, b'"') } else { 0 };
+            if MAY_HAVE_QUOTES && quotes | inside | after_close != 0 {
                 let quoted = scan::quoted(quotes, &mut inside);
                 marks &= !quoted;
                 let (opens, closes) = (quotes & quoted, quotes & !quoted);

@@ -79,12 +79,7 @@ fn escaped_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
             #[inline(always)]
             |lanes| lanes.string_stops(),
         );
-        let slashes = scan::marks(
-            simd,
-            here,
-            #[inline(always)]
-            |lanes| lanes.equal(b'\\'),
-        );
+        let slashes = scan::equal(simd, here, b'\\');
         next += 64;
         // If each backslash has one of the commonest letters after it, all are passed at once.
         if slashes

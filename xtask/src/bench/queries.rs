@@ -25,8 +25,9 @@ fn ours(
 ) -> Result<Cost> {
     let (mut command, state) =
         (scratch.query(folder, &shape.ours(&shapes::files(form)))?, Scratch::new()?);
+    // Neither side is timed while the file system frees its last output.
+    let _ = std::fs::remove_file(scratch.path("ours.jsonl"));
     if is_durable {
-        let _ = std::fs::remove_file(scratch.path("ours.jsonl"));
         command.args(["--disorder", "5s", "--state"]).arg(state.path("state"));
     }
     scratch.run([command])
@@ -41,6 +42,7 @@ fn checked<'a>(
     let (output, mut is_checked) = (scratch.path("theirs.jsonl"), false);
     let run = run.map(|run| {
         move || {
+            let _ = std::fs::remove_file(&output);
             let time = run(&output)?;
             if !std::mem::replace(&mut is_checked, true) {
                 same_rows(&scratch.path("ours.jsonl"), &output)?;

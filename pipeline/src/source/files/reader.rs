@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::content::{Content, Short};
 use super::marks::{MARK_BYTES, Marks};
 use crate::JobError;
-use crate::format::{Chunk, Layout, PADDING, RECORD_BYTES_MAX, Survey, is_complete_json};
+use crate::format::{Chunk, Known, Layout, PADDING, RECORD_BYTES_MAX, Survey, is_complete_json};
 use crate::source::{Feed, Place};
 
 /// Small enough that a block and its columns stay in a core's own cache.
@@ -103,7 +103,7 @@ struct Cut {
     line: u64,
     range: Range<usize>,
     ends: Arc<[u32]>,
-    is_ascii: bool,
+    known: Known,
 }
 
 impl Reader {
@@ -199,12 +199,12 @@ impl Reader {
             &bytes[..whole],
             lines(&bytes[..carried]) + survey.line_feeds.len() - lines(&bytes[whole..]),
         );
-        let (end, is_ascii) = (text.start + whole, survey.is_ascii && bytes[..carried].is_ascii());
+        let (end, known) = (text.start + whole, survey.known.with(&bytes[..carried]));
         buffer.resize(buffer.len().max(end + PADDING + 1), 0);
         buffer[end] = b'\n';
-        let known = if by_line { &survey.line_feeds[..] } else { &[] };
-        let ends = known.iter().map(|at| (text.start + carried) as u32 + at).collect();
-        (whole > 0).then_some(Cut { offset, line, range: text.start..end, ends, is_ascii })
+        let feeds = if by_line { &survey.line_feeds[..] } else { &[] };
+        let ends = feeds.iter().map(|at| (text.start + carried) as u32 + at).collect();
+        (whole > 0).then_some(Cut { offset, line, range: text.start..end, ends, known })
     }
 }
 
@@ -257,19 +257,12 @@ impl Feed for FileFeed {
                 self.buffer = Arc::default();
             }
             let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
-            if let Some(Cut { offset, line, range, ends, is_ascii }) =
+            if let Some(Cut { offset, line, range, ends, known }) =
                 read.map_err(JobError::io(&reader.stretch.name))?
             {
                 let (file, layout) = (reader.stretch.name.clone(), reader.stretch.layout.clone());
-                let chunk = Chunk {
-                    file,
-                    line,
-                    layout,
-                    buffer: self.buffer.clone(),
-                    range,
-                    ends,
-                    is_ascii,
-                };
+                let chunk =
+                    Chunk { file, line, layout, buffer: self.buffer.clone(), range, ends, known };
                 return Ok(Some((Place { partition: reader.stretch.partition, offset }, chunk)));
             }
         }
