@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Dropping it takes the entry out of the catalog.
 pub(crate) struct Claim {
     heard: Arc<Mutex<Heard>>,
+    /// The route of the offer that was heard, which each call looks at.
+    route: Arc<AtomicU64>,
     stop: Cancel,
 }
 
@@ -54,8 +57,11 @@ pub(crate) fn absence(client: &Client, error: LinkError) -> CoordinatorError {
 
 impl Claim {
     pub(crate) fn new(client: Arc<Client>, job: Job, entry: Entry) -> Claim {
-        let claim = Claim { heard: Arc::default(), stop: Cancel::default() };
-        let (keeper, stop) = (Keeper { client, heard: claim.heard.clone() }, claim.stop.clone());
+        let claim = Claim { heard: Arc::default(), route: Arc::default(), stop: Cancel::default() };
+        let (keeper, stop) = (
+            Keeper { client, heard: claim.heard.clone(), route: claim.route.clone() },
+            claim.stop.clone(),
+        );
         spawn_inline(
             async move { stop.unless_cancelled(keeper.keep(job, entry)).await.unwrap_or(()) },
         );
@@ -75,8 +81,9 @@ impl Claim {
         self.heard.lock().offer.clone()
     }
 
+    #[inline]
     pub(crate) fn offer_other_than(&self, route: u64) -> Option<Arc<Offer>> {
-        self.heard.lock().offer.as_ref().filter(|offer| offer.route != route).cloned()
+        (self.route.load(Ordering::Acquire) != route).then(|| self.offer())?
     }
 
     pub(crate) async fn first(&self) -> Result<Notice, CoordinatorError> {
@@ -124,6 +131,7 @@ impl Drop for Claim {
 struct Keeper {
     client: Arc<Client>,
     heard: Arc<Mutex<Heard>>,
+    route: Arc<AtomicU64>,
 }
 
 impl Keeper {
@@ -175,6 +183,7 @@ impl Keeper {
             Ok(Notice::Abandoned(abandoned)) => heard.abandoned = Some(abandoned),
             _ => {}
         }
+        heard.offer.iter().for_each(|offer| self.route.store(offer.route, Ordering::Release));
         if !matches!(heard.first, Some(Ok(_))) {
             heard.first = Some(notice);
         }

@@ -148,6 +148,7 @@ impl Endpoint for Calls {
 impl Call {
     /// After an error, the request was not sent. Unless it is `urgent` or alone, it may wait a
     /// moment to share a write.
+    #[inline]
     pub(crate) fn start(
         link: Arc<Link<Calls>>,
         request: Vec<u8>,

@@ -113,6 +113,7 @@ impl Outbound {
         self.small.extend_from_slice(bytes);
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, message: Outgoing) {
         let (len, Outgoing { call, kind, body, shared }) = (message.len(), message);
         let behind = self.large.iter_mut().find(|messages| messages[0].call == call);
@@ -183,6 +184,7 @@ pub(crate) struct Inbound {
 
 impl Inbound {
     /// Takes bytes off the front of `bytes` until they make a message.
+    #[inline(always)]
     pub(crate) fn next(
         &mut self,
         bytes: &mut &[u8],
@@ -220,6 +222,7 @@ impl Inbound {
         }
     }
 
+    #[inline(always)]
     fn start_frame(
         &mut self,
         header: [u8; HEADER_BYTES],

@@ -39,6 +39,7 @@ impl Socket {
         }
         match &mut self.tls {
             Some(tls) => tls.writer().write_vectored(&parts).map(|len| (len > 0).then_some(len)),
+            None if parts[1].is_empty() => unless_blocked(|| self.tcp.write(&parts[0])),
             None => unless_blocked(|| self.tcp.write_vectored(&parts)),
         }
     }

@@ -9,7 +9,6 @@ use crate::Number;
 /// Exact numbers give an exact sum with the largest scale among them, or a float if that takes
 /// more than 128 bits. With any float among them the sum is a float.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Sum {
     units: i128,
     /// The largest scale seen, which is also that of `units`. `None` before any exact number.
@@ -146,6 +145,35 @@ impl Finish for Sum {
 }
 
 export_self!(Sum);
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Sum {
+    #[inline(always)]
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        (self.units, self.scale, &self.rest).serialize(to)
+    }
+}
+
+/// Derived code hands its parts on through memory in ways that stall the processor.
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Sum {
+    #[inline(always)]
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Sum, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(from = "i128")]
+        struct Halves(u64, i64);
+
+        impl From<i128> for Halves {
+            #[inline(always)]
+            fn from(units: i128) -> Halves {
+                Halves(units as u64, (units >> 64) as i64)
+            }
+        }
+
+        let (Halves(low, high), scale, rest) = serde::Deserialize::deserialize(from)?;
+        Ok(Sum { units: i128::from(high) << 64 | i128::from(low), scale, rest })
+    }
+}
 
 impl Merge for Sum {
     #[inline(always)]

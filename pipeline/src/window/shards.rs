@@ -114,8 +114,10 @@ impl Shards {
                 run.layer = (self.batches, run.groups.len());
             }
             if run.groups.spare_capacity_mut().len() < groups.len() {
-                // There are many runs, and doubling would leave a third of their memory unused.
-                run.groups.reserve_exact(groups.len().max(run.groups.len() / 4));
+                // Runs are many: doubling would waste memory, and growing for each worker's part takes time.
+                let is_first_of_several = run.groups.is_empty() && self.owned.len() < SHARDS;
+                let wanted = if is_first_of_several { groups.len() * 9 / 4 } else { groups.len() };
+                run.groups.reserve_exact(wanted.max(run.groups.len() / 4));
             }
             run.groups.extend_from_slice(groups);
             for bytes in [&mut window.bytes, &mut self.shard_bytes[usize::from(shard)]] {
