@@ -138,7 +138,7 @@ fn lines(report: &Value) -> Vec<String> {
         format!("tick {}  {}", binding["tick"], binding["offsets"])
     });
     list("open windows", &report["open_windows"], &|window| {
-        format!("ends {}  {} groups", text(&window["end"]), window["groups"])
+        format!("ends {}  groups: {}", text(&window["end"]), window["groups"])
     });
     lines
 }

@@ -100,6 +100,6 @@ pub(crate) fn hold_up(status: &Status<'_>, zone: &TimeZone) -> Option<String> {
             "windows close once all is read".to_owned()
         }
         Some(file) => format!("waiting for {file} to reach {needed}"),
-        None => format!("all files are idle: waiting for a row at {needed}"),
+        None => format!("all files are idle: waiting for rows at {needed}"),
     })
 }

@@ -69,7 +69,10 @@ pub(crate) fn publish(
             let is_sure = row.starts_with(b"{") && !doubtful.contains(&place.start);
             match (!is_sure).then(|| serde_json::from_slice::<&RawValue>(row)) {
                 Some(Err(_)) if row.is_empty() => {}
-                Some(Err(why)) => refuse(number, &format!("it is not JSON: {why}")),
+                Some(Err(why)) => refuse(
+                    number,
+                    &format!("it is not JSON: {why}").replace("line 1 column", "byte"),
+                ),
                 _ => publisher.send_line(&time, row)?,
             }
         }
@@ -77,7 +80,7 @@ pub(crate) fn publish(
     let waiting = || format!("waiting for the subscribers of {topic:?} to read the rest");
     patience().wait_for(publisher.finish_async(Duration::MAX), waiting)??;
     if set_aside > 0 {
-        tell(&format!("{set_aside} lines were set aside"));
+        tell(&format!("lines set aside: {set_aside}"));
     }
     Ok(if set_aside > 0 { Exit::RowsSetAside } else { Exit::Done })
 }

@@ -271,6 +271,7 @@ fn a_cell_that_is_read_as_a_number_keeps_its_spelling_elsewhere() {
 #[test]
 fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
     let sandbox = Sandbox::with("a.csv", "k;v;w\n1,2;10,5;1,50\nb;9,25;1.234,50\n");
+    sandbox.write("odd.csv", "v;w\n1,5E+03;\n100;\n,5;\n-1,5;\n");
     sandbox.write("rates.csv", "k;label;rate\n1,2;3,4;0,5\n");
     for (sql, expected) in [
         ("SELECT k, w FROM 'a.csv' WHERE k = '1,2'", "k,w\n\"1,2\",\"1,50\"\n"),
@@ -278,20 +279,29 @@ fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
             "SELECT sum(replace(replace(w, '.', ''), ',', '.')::DECIMAL(9, 2)) AS w FROM 'a.csv'",
             "w\n1236.00\n",
         ),
+        ("SELECT v FROM 'a.csv' WHERE v > '9,5'", "v\n\"10,5\"\n"),
+        ("SELECT k FROM 'a.csv' GROUP BY k HAVING max(v) > '9,5' ORDER BY max(k)", "k\n\"1,2\"\n"),
+        ("SELECT v FROM 'a.csv' GROUP BY v, k HAVING v > k", "v\n\"10,5\"\n"),
+        (
+            "SELECT trim(v) * count(*) AS x FROM 'a.csv' GROUP BY v ORDER BY trim(v)",
+            "x\n9.25\n10.5\n",
+        ),
+        ("SELECT k FROM 'a.csv' GROUP BY k ORDER BY arg_max(v, w)", "k\nb\n\"1,2\"\n"),
+        ("SELECT v FROM 'a.csv' WHERE v > 0 GROUP BY v", "v\n9.25\n10.5\n"),
+        ("SELECT v FROM 'odd.csv' ORDER BY v", "v\n\"-1,5\"\n\",5\"\n100\n\"1,5E+03\"\n"),
         ("SELECT v FROM 'a.csv' WHERE v > 10", "v\n10.5\n"),
         ("SELECT v FROM 'a.csv' ORDER BY v", "v\n\"9,25\"\n\"10,5\"\n"),
-        ("SELECT v FROM 'a.csv' GROUP BY v", "v\n\"9,25\"\n\"10,5\"\n"),
         ("SELECT v FROM 'a.csv' GROUP BY v ORDER BY v DESC", "v\n\"10,5\"\n\"9,25\"\n"),
         ("SELECT v FROM 'a.csv' GROUP BY v HAVING v + count(*) > 11", "v\n10.5\n"),
         (
             "SELECT max(v) AS a, max(v || '') AS b FROM 'a.csv' WHERE v LIKE '%,%'",
-            "a,b\n10.5,\"9,25\"\n",
+            "a,b\n10.5,10.5\n",
         ),
         (
             "SELECT arg_max(v, k) * 2 AS a, sum(coalesce(v, k)) AS b FROM 'a.csv'",
             "a,b\n18.50,19.75\n",
         ),
-        ("SELECT k FROM 'a.csv' WHERE v > '9.5' AND v > k AND k >= '1,2'", "k\n\"1,2\"\n"),
+        ("SELECT k FROM 'a.csv' WHERE v > '9.5' AND trim(v) > k AND k >= '1,2'", "k\n\"1,2\"\n"),
         (
             "SELECT rate * 2 AS a, rate || '' AS b FROM 'a.csv' JOIN 'rates.csv' USING (k)",
             "a,b\n1.0,\"0,5\"\n",
@@ -308,16 +318,32 @@ fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
 #[test]
 fn a_comma_is_never_guessed_to_be_a_point() {
     let sandbox = Sandbox::with("a.csv", "v;w\n1.200;1\n9,5;2\n");
-    for sql in ["SELECT v FROM 'a.csv' ORDER BY v", "SELECT v FROM 'a.csv' GROUP BY v ORDER BY v"] {
+    for sql in [
+        "SELECT v FROM 'a.csv' ORDER BY v",
+        "SELECT v FROM 'a.csv' GROUP BY v ORDER BY v",
+        "SELECT v FROM 'a.csv' ORDER BY trim(v)",
+        "SELECT w FROM 'a.csv' GROUP BY w ORDER BY arg_max(v, w)",
+    ] {
         sandbox.run(sql, "").ends(1, "could be thousands");
     }
-    sandbox.write("b.csv", "w,x\n1,\"1,200\"\n");
+    sandbox.write("b.csv", "w,x\n1,\"1,200\"\n3,950\n");
+    for grouping in ["", "GROUP BY x"] {
+        let sql = format!("SELECT x FROM 'b.csv' {grouping} ORDER BY x");
+        assert_eq!(sandbox.run(&sql, "--format csv").ok(), "x\n950\n\"1,200\"\n");
+    }
     for sql in [
-        "SELECT try_cast(x AS DOUBLE) AS x FROM 'b.csv' GROUP BY x",
+        "SELECT try_cast(x AS DOUBLE) AS x FROM 'b.csv' WHERE w = 1 GROUP BY x",
         "SELECT try_cast(x AS DOUBLE) AS x FROM 'a.csv' JOIN 'b.csv' USING (w)",
     ] {
         assert_eq!(sandbox.run(sql, "").ok(), "{\"x\":null}\n", "{sql}");
     }
+}
+
+#[test]
+fn a_repeated_member_replaces_all_that_was_in_the_first() {
+    let sandbox =
+        Sandbox::with("a.jsonl", "{\"o\":{\"b\":2},\"o\":1}\n{\"o\":1,\"o\":{\"b\":3}}\n");
+    assert_eq!(sandbox.run("SELECT o.b FROM 'a.jsonl'", "").ok(), "{\"b\":null}\n{\"b\":3}\n");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn a_quiet_file_holds_windows_open_by_name_until_it_is_idle() {
 
     let _job = sandbox.follow("*.log", "--idle 300ms");
     sandbox.wait_for_results(&[(0, 4)]);
-    sandbox.wait_for_message("all files are idle: waiting for a row at 1970-01-01T00:00:40Z");
+    sandbox.wait_for_message("all files are idle: waiting for rows at 1970-01-01T00:00:40Z");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn catching_up_waits_one_window_by_default() {
     for part in [
         "watermark  1970-01-01T01:00:00Z",
         "a.log  byte 63, line 7",
-        "ends 1970-01-01T02:00:00Z  1 groups",
+        "ends 1970-01-01T02:00:00Z  groups: 1",
         "{\"0\":63}",
     ] {
         assert!(text.contains(part), "{text}");

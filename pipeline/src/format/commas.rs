@@ -11,7 +11,7 @@ use super::{Chunk, framing, quoted};
 pub(crate) fn are_in(chunk: &Chunk) -> bool {
     let has_one = |record: &[u8]| {
         let mut cells = framing::cells(record, b';').flatten();
-        cells.any(|cell| split_number(&record[cell.text], b',').is_some())
+        cells.any(|cell| with_point(&record[cell.text]).is_some())
     };
     may_be_in(chunk) && chunk.records().any(|record| has_one(&chunk.bytes()[record]))
 }
@@ -20,14 +20,18 @@ pub(crate) fn may_be_in(chunk: &Chunk) -> bool {
     chunk.layout.delimiter() == Some(b';')
 }
 
-/// `typed` with its decimal commas as points. If some `are_near`, `1.200` may stand for 1200, unless the
-/// column has points that cannot be that.
-pub(crate) fn as_points(typed: &Column, are_near: impl FnOnce() -> bool) -> Column {
+/// `typed` with decimal commas as points, in each row that `is_wanted`. If some `are_near`, `1.200` may stand for
+/// 1200, unless the column has points that cannot be that.
+pub(crate) fn as_points(
+    typed: &Column,
+    is_wanted: impl Fn(usize) -> bool,
+    are_near: impl FnOnce() -> bool,
+) -> Column {
     let (mut column, are_near) = (typed.clone(), LazyCell::new(are_near));
     let (mut doubtful, mut has_points) = (Vec::new(), false);
-    for (row, value) in typed.iter().enumerate() {
+    for (row, value) in typed.iter().enumerate().filter(|(row, _)| is_wanted(*row)) {
         let Scalar::Text(text) = value else { continue };
-        match split_number(text, b'.') {
+        match split_at_point(text) {
             Some(([b'1'..=b'9', rest @ ..], [_, _, _])) if rest.len() < 3 => {
                 doubtful.push((row, text))
             }
@@ -48,24 +52,22 @@ pub(crate) fn as_points(typed: &Column, are_near: impl FnOnce() -> bool) -> Colu
     column
 }
 
-/// The number that `text` is, with a point or with a comma.
-#[inline]
-pub(crate) fn number(text: &[u8]) -> Option<Number> {
-    matches!(text, [b'+' | b'-' | b'.' | b'0'..=b'9', ..])
-        .then(|| Number::parse(text).or_else(|| Number::parse(&with_point(text)?)))?
+/// `text` with a point, if it is a number with a decimal comma.
+pub(crate) fn with_point(text: &[u8]) -> Option<Vec<u8>> {
+    let comma = text
+        .iter()
+        .position(|&byte| byte == b',')
+        .filter(|at| text.get(at + 1).is_some_and(u8::is_ascii_digit))?;
+    let pointed = [&text[..comma], b".", &text[comma + 1..]].concat();
+    Number::parse(pointed.trim_ascii()).map(|_| pointed)
 }
 
-fn with_point(text: &[u8]) -> Option<Vec<u8>> {
-    split_number(text, b',')?;
-    Some(text.iter().map(|&byte| if byte == b',' { b'.' } else { byte }).collect())
-}
-
-/// The digits on either side of `mark`, if `text` is just those after any minus.
-fn split_number(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
+/// The digits on either side of a point, if `text` is just those after any minus.
+fn split_at_point(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let (whole, rest) =
         unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let fraction =
-        rest.strip_prefix(&[mark]).filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
+        rest.strip_prefix(b".").filter(|digits| digits.iter().all(u8::is_ascii_digit))?;
     (!whole.is_empty() && !fraction.is_empty()).then_some((whole, fraction))
 }

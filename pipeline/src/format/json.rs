@@ -87,6 +87,8 @@ impl Walker {
                         likeness.min(so_far),
                         wants(&self.fields[field], depth + 1),
                     ));
+                    // An earlier member of this name no longer counts, nor does what is in it.
+                    self.picks[field].take_if(|(best, _)| likeness.min(so_far) >= *best);
                     wanted_whole |= parts.len() == depth + 1;
                     wanted_inside |= parts.len() > depth + 1;
                 }

@@ -98,23 +98,32 @@ impl<'a> Evaluator<'a> {
         }
         let Tools { times, panes, zone, plain, nulls_known, table_commas, functions, failure } =
             &mut *self.tools;
+        let (chunk, table_commas) = (self.chunk, &*table_commas);
+        let is_beside_semicolons = |fields: &[usize]| {
+            fields
+                .iter()
+                .any(|&field| table_commas[field].unwrap_or(chunk.is_some_and(commas::may_be_in)))
+        };
         let mut fault =
             |out: &mut Column, fault, value: Scalar<'_>, why: &dyn std::fmt::Display| {
                 let message = format!("{subject}: {} {why}", quoted(&plain.text(value)));
                 out.store(Scalar::Fault(fault, message.as_bytes()))
             };
         Arc::new(match op {
-            Op::Points => {
-                let of_table =
-                    if let Expr::Input(field, _) = subject { table_commas[*field] } else { None };
-                match (of_table, self.chunk) {
-                    (Some(true), _) => commas::as_points(input, || true),
-                    (None, Some(chunk)) if commas::may_be_in(chunk) => {
-                        commas::as_points(input, || commas::are_in(chunk))
-                    }
-                    _ => return input.clone(),
-                }
+            Op::Points { fields, .. } if !is_beside_semicolons(fields) => return input.clone(),
+            Op::Points { fields, doubts } => {
+                let has_commas = |field: &usize| {
+                    table_commas[*field].unwrap_or_else(|| chunk.is_some_and(commas::are_in))
+                };
+                commas::as_points(input, |_| true, || *doubts && fields.iter().any(has_commas))
             }
+            Op::PointsIf => commas::as_points(
+                input,
+                |row| inputs[1].cells()[row] != Cell::Exact(0, 0),
+                || false,
+            ),
+            Op::BesideSemicolons(fields) if is_beside_semicolons(fields) => return input.clone(),
+            Op::BesideSemicolons(_) => return constant(&Value::Null, rows),
             Op::Numerals => return numerals(input),
             Op::Number => map(input, |value, out| match value {
                 Scalar::Number(_) => out.store(value),

@@ -84,8 +84,16 @@ impl PartialEq for Label {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Op {
-    /// A field with its decimal commas as points, if it stands beside semicolons.
-    Points,
+    /// Decimal commas become points, if one of these `fields` stands beside semicolons. Near them, `1.200` is a
+    /// fault if it `doubts`.
+    Points {
+        fields: Vec<usize>,
+        doubts: bool,
+    },
+    /// The same for groups, where a count of [`BesideSemicolons`](Op::BesideSemicolons) is not zero.
+    PointsIf,
+    /// Null, unless one of these fields stands beside semicolons.
+    BesideSemicolons(Vec<usize>),
     /// Text that is a number becomes that number, and spellings of "no number" become null.
     Numerals,
     /// Anything but a number or null is a fault.
@@ -262,7 +270,8 @@ impl Expr {
             Expr::Literal(_) | Expr::Input(..) => return Kind::Any,
         };
         match op {
-            Op::Points | Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
+            Op::Points { .. } | Op::PointsIf | Op::BesideSemicolons(_) => Kind::Any,
+            Op::External(_) | Op::Aggregate(Aggregate::Merge) => Kind::Any,
             Op::Builtin(index, _) => builtins::ALL[*index].gives,
             Op::Export(..) => Kind::Text,
             Op::ShiftDate(..) | Op::Truncate(_) => Kind::Time,
@@ -311,7 +320,8 @@ impl Expr {
     pub(super) fn unconverted(&self) -> &Expr {
         match self {
             Expr::Call(
-                Op::Points
+                Op::Points { .. }
+                | Op::PointsIf
                 | Op::Numerals
                 | Op::Number
                 | Op::Unambiguous
@@ -345,6 +355,8 @@ impl fmt::Display for Expr {
             Op::WindowStart => "window_start".to_owned(),
             Op::WindowEnd => "window_end".to_owned(),
             Op::Filename => "filename".to_owned(),
+            Op::Text => args[0].clone(),
+            Op::BesideSemicolons(_) => "rows beside semicolons".to_owned(),
             Op::Compare { comparison, .. } => {
                 infix(["=", "<>", "<", "<=", ">", ">="][*comparison as usize])
             }

@@ -13,6 +13,16 @@ use crate::time::Windowing;
 /// A group's columns begin with its window's start and end.
 pub(super) const BOUNDS: usize = 2;
 
+impl Grouping {
+    /// The column of the groups that `call` fills, which is added if it is new.
+    pub(super) fn column(&mut self, call: Folded) -> usize {
+        let known = self.aggregates.iter().position(|known| *known == call);
+        let index = known.unwrap_or(self.aggregates.len());
+        self.aggregates.extend(known.is_none().then_some(call));
+        BOUNDS + self.keys.len() + index
+    }
+}
+
 pub(super) struct Grouper(Grouping);
 
 impl Grouper {
@@ -110,7 +120,7 @@ impl Grouper {
     /// Rewrites an expression over rows as one over groups. `checked` says that an expression
     /// around it is already tried on each row.
     fn lift(&mut self, expr: &Expr, span: Span, checked: bool) -> Result<Expr, QueryError> {
-        let Grouping { keys, aggregates, checks, .. } = &mut self.0;
+        let Grouping { keys, checks, .. } = &mut self.0;
         let column = |index| Expr::Input(index, Label(expr.to_string()));
         let exact = keys.iter().position(|key| key == expr);
         if let Some(index) =
@@ -131,10 +141,7 @@ impl Grouper {
                 let export =
                     if let Op::Export(_, is_ranked) = op { Some(*is_ranked) } else { None };
                 let call = Folded { aggregate: *aggregate, args: args.clone(), export };
-                let known = aggregates.iter().position(|known| *known == call);
-                let index = known.unwrap_or(aggregates.len());
-                aggregates.extend(known.is_none().then_some(call));
-                Ok(column(BOUNDS + keys.len() + index))
+                Ok(column(self.0.column(call)))
             }
             Expr::Call(op, args) => {
                 let check = !checked && !expr.has_aggregate() && !expr.has_window();

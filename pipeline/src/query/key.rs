@@ -8,8 +8,6 @@ use std::sync::Arc;
 use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
-use crate::format::commas;
-
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
 const NULL: u8 = 0xf8;
@@ -154,7 +152,7 @@ pub(super) fn put_sortable(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
             out.extend([2].into_iter().chain((time ^ i64::MIN).to_be_bytes()))
         }
         Scalar::Text(bytes) => {
-            commas::number(bytes).into_iter().for_each(|value| number(value.normalized(), out));
+            Number::parse(bytes).into_iter().for_each(|value| number(value.normalized(), out));
             text(3, bytes, out);
         }
         Scalar::Json(bytes) => text(4, bytes, out),
@@ -176,7 +174,7 @@ mod tests {
             number("-0.5"),
             number("7"),
         ];
-        values.extend(["007", "7", "9,5", "10", "10,5"].map(text));
+        values.extend(["007", "7", "10"].map(text));
         values.extend(["9007199254740992", "9007199254740993", "18446744073709551615"].map(number));
         values.extend([Scalar::Timestamp(-1), Scalar::Timestamp(0)]);
         values.extend(["", "a", "a\0", "ab", "é"].map(text));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_core::Number;
 use tidemill_core::value::{Column, Scalar};
 
+use crate::format::commas;
 use crate::time::{self, EventTime, TimeZone};
 
 /// How results are written.
@@ -182,8 +183,9 @@ fn csv_cell(text: &[u8], disarm: bool, out: &mut Vec<u8>) {
     let trimmed = text.trim_ascii();
     let runs = matches!(text, [b'\t' | b'\r', ..])
         || matches!(trimmed, [b'=' | b'+' | b'-' | b'@', _, ..]);
-    let apostrophe: &[u8] =
-        if disarm && runs && Number::parse(text).is_none() { b"'" } else { b"" };
+    let is_number =
+        || Number::parse(text).is_some() || (trimmed == text && commas::with_point(text).is_some());
+    let apostrophe: &[u8] = if disarm && runs && !is_number() { b"'" } else { b"" };
     // Some spreadsheets split at semicolons or tabs, and a formula could follow one.
     let quote = text.is_empty()
         || trimmed.len() < text.len()
