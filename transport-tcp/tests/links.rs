@@ -187,3 +187,27 @@ fn one_call_or_one_byte_past_the_limit_is_refused_and_the_link_lives() {
     answer_first.reply(vec![7]);
     assert_eq!(first.reply(deadline), Ok(vec![7]));
 }
+
+#[test]
+fn a_call_that_blocks_or_panics_holds_up_none_that_came_with_it() {
+    let (config, deadline) = (config(), Instant::now() + Duration::from_secs(60));
+    let gate = Arc::new(Mutex::new(()));
+    let (shut, seen) = (gate.lock().unwrap(), gate.clone());
+    let service = move |request: Vec<u8>, responder: Responder| {
+        match &request[..] {
+            b"block" => drop(seen.lock()),
+            b"panic" => panic!("as asked"),
+            _ => {}
+        }
+        responder.reply(request);
+    };
+    let server = Server::bind("127.0.0.1:0", &config, service).unwrap();
+    let client = Client::new(server.address(), &config);
+    let [first, before, blocked, panicked, after] = ["block", "before", "block", "panic", "after"]
+        .map(|request| client.call(request.into(), deadline, None).unwrap());
+    assert_eq!(before.reply(deadline).unwrap(), b"before");
+    assert_eq!(after.reply(deadline).unwrap(), b"after");
+    assert_eq!(panicked.reply(deadline), Err(LinkError::Dropped));
+    drop(shut);
+    assert!([first, blocked].into_iter().all(|call| call.reply(deadline).unwrap() == b"block"));
+}

@@ -19,6 +19,8 @@ use crate::window::{Offer, Verdict};
 /// Ticks start small, so that first results and first errors come soon, and grow by a quarter.
 const TICK_BYTES_MIN: u64 = 256 << 10;
 const TICK_BYTES_MAX: u64 = 32 << 20;
+/// Ticks that only fill windows, and commit nothing, double up to this. Workers wait for each other less often.
+const BULK_TICK_BYTES_MAX: u64 = 128 << 20;
 /// Ticks shrink while they pass on more than this row by row.
 const TICK_OUTPUT_BYTES_MAX: usize = 4 << 20;
 /// What each owner may spend on rewriting state in a tick that adds none.
@@ -150,8 +152,15 @@ impl<S: Source> Leader<S> {
         let passed = rows.len() + rejects.len();
         if self.run.reading {
             let bytes = self.standing.bytes_max.max(TICK_BYTES_MIN);
-            let next = if passed > TICK_OUTPUT_BYTES_MAX { bytes / 2 } else { bytes + bytes / 4 };
-            self.standing.bytes_max = next.min(TICK_BYTES_MAX);
+            let is_bulk = self.run.may_hold
+                && rows.is_empty()
+                && self.run.next_end.is_some()
+                && self.source.closes_only_at_end();
+            self.standing.bytes_max = match is_bulk {
+                _ if passed > TICK_OUTPUT_BYTES_MAX => bytes / 2,
+                true => (2 * bytes).min(BULK_TICK_BYTES_MAX),
+                false => (bytes + bytes / 4).min(TICK_BYTES_MAX),
+            };
         }
 
         let watermark = self.watermark(&progress);

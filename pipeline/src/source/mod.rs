@@ -53,6 +53,11 @@ pub trait Source: Send + 'static {
     /// Where the source stands.
     fn progress(&mut self) -> Progress;
 
+    /// Whether no window can close before the input ends. Where ticks end then changes no result.
+    fn closes_only_at_end(&self) -> bool {
+        false
+    }
+
     /// What the next commit must record.
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError>;
 

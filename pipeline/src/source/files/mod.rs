@@ -376,6 +376,10 @@ impl Source for FileSource {
         }
     }
 
+    fn closes_only_at_end(&self) -> bool {
+        self.timing.mode == Mode::ToEnd && self.timing.disorder.is_none()
+    }
+
     fn checkpoint(&mut self) -> Result<Checkpoint, JobError> {
         self.roster.checkpoint()
     }
