@@ -1,8 +1,8 @@
 //! The path for JSON Lines that have no fixed shape: members in any order, some of them optional.
 //!
 //! It reads the first member of every line, then the second, and so on, with a loop for each kind of value:
-//! within a line, no processor could guess which kind comes next. It gives up at anything unusual: a name with an
-//! escape, a wanted name that comes twice, deep nesting. Such a line goes to the
+//! within a line, no processor could guess which kind comes next. It gives up at anything unusual: a name
+//! with an escape, a wanted name that comes twice, deep nesting. Such a line goes to the
 //! [`Walker`](super::json::Walker), with which this only ever agrees.
 
 use fearless_simd::Simd;

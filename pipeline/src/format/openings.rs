@@ -35,8 +35,10 @@ impl<T: Copy> Openings<T> {
         let bytes: &[u8; LANES] = buffer.get(at..at + LANES)?.first_chunk()?;
         let known = &mut self.0[usize::from(hash(*bytes[1..].first_chunk()?))];
         let differing = Lanes::at(simd, bytes, 0).differing(Lanes::at(simd, &known.bytes, 0));
-        if differing.trailing_zeros() >= known.len {
-            return Some((known.learnt, at + known.len as usize));
+        let end = at + known.len as usize;
+        // A space before the value makes it another opening.
+        if differing.trailing_zeros() >= known.len && buffer.get(end) != Some(&b' ') {
+            return Some((known.learnt, end));
         }
         std::hint::cold_path();
         let (learnt, end) = simd.vectorize(
