@@ -271,6 +271,7 @@ fn a_cell_that_is_read_as_a_number_keeps_its_spelling_elsewhere() {
 #[test]
 fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
     let sandbox = Sandbox::with("a.csv", "k;v;w\n1,2;10,5;1,50\nb;9,25;1.234,50\n");
+    sandbox.write("grouped.csv", "v;w\n1.200;\n9,5;\n");
     sandbox.write("odd.csv", "v;w\n1,5E+03;\n100;\n,5;\n-1,5;\n");
     sandbox.write("rates.csv", "k;label;rate\n1,2;3,4;0,5\n");
     for (sql, expected) in [
@@ -279,6 +280,8 @@ fn a_comma_beside_semicolons_is_a_point_only_where_a_number_is_wanted() {
             "SELECT sum(replace(replace(w, '.', ''), ',', '.')::DECIMAL(9, 2)) AS w FROM 'a.csv'",
             "w\n1236.00\n",
         ),
+        ("SELECT sum(w) AS a, max(w) AS b FROM 'a.csv'", "a,b\n1236.00,1234.50\n"),
+        ("SELECT max(replace(v, '.', '')) AS v FROM 'grouped.csv'", "v\n1200\n"),
         ("SELECT v FROM 'a.csv' WHERE v > '9,5'", "v\n\"10,5\"\n"),
         ("SELECT k FROM 'a.csv' GROUP BY k HAVING max(v) > '9,5' ORDER BY max(k)", "k\n\"1,2\"\n"),
         ("SELECT v FROM 'a.csv' GROUP BY v, k HAVING v > k", "v\n\"10,5\"\n"),

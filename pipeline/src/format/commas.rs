@@ -44,7 +44,7 @@ pub(crate) fn as_points(
     }
     for (row, text) in doubtful.into_iter().filter(|_| !has_points && *are_near) {
         let why = format!(
-            "{} beside decimal commas could be thousands: save the file without thousands separators",
+            "{} beside decimal commas could be thousands: if it is, read the column with replace(…, '.', '')",
             quoted(text)
         );
         column.cells_mut()[row] = column.store(Scalar::Fault(Fault::Ambiguous, why.as_bytes()));
@@ -52,13 +52,16 @@ pub(crate) fn as_points(
     column
 }
 
-/// `text` with a point, if it is a number with a decimal comma.
+/// `text` with a point, if it is a number with a decimal comma. Points before that separate thousands.
 pub(crate) fn with_point(text: &[u8]) -> Option<Vec<u8>> {
     let comma = text
         .iter()
         .position(|&byte| byte == b',')
         .filter(|at| text.get(at + 1).is_some_and(u8::is_ascii_digit))?;
-    let pointed = [&text[..comma], b".", &text[comma + 1..]].concat();
+    let groups = Vec::from_iter(text[..comma].split(|&byte| byte == b'.'));
+    let digits = groups[0].iter().filter(|byte| byte.is_ascii_digit()).count();
+    groups[1..].iter().all(|group| group.len() == 3 && (1..=3).contains(&digits)).then_some(())?;
+    let pointed = [&groups.concat()[..], b".", &text[comma + 1..]].concat();
     Number::parse(pointed.trim_ascii()).map(|_| pointed)
 }
 
