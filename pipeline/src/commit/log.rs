@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde_bytes::ByteBuf;
 use tidemill_core::journal::{AppendError, Appended, Journal, JournalError, MemoryJournal, Page};
 
-use super::record::{COUNT_MAX, Commit, OUTPUTS, Record};
+use super::record::{COUNT_MAX, Commit, IMPLAUSIBLE, OUTPUTS, Record};
 use super::{Standing, State};
 use crate::JobError;
 use crate::sink::Written;
@@ -38,12 +38,12 @@ impl Ledger {
         number: u64,
         replaces: &[u8],
         entries: &[u8],
-    ) -> postcard::Result<()> {
+    ) -> Result<(), String> {
         let mut touched = [false; window::SHARDS];
         for entry in window::entries(entries) {
-            let entry = entry?;
+            let entry = entry.map_err(|error| error.to_string())?;
             if entry.end != EventTime::MAX && entry.end.unsigned_abs() >= COUNT_MAX {
-                return Err(postcard::Error::DeserializeBadEncoding);
+                return Err(IMPLAUSIBLE.to_owned());
             }
             touched[usize::from(entry.shard)] = true;
         }
@@ -115,7 +115,9 @@ impl Log {
         &mut self,
         Piece { replaces, entries }: &Piece,
     ) -> Result<(), JobError> {
-        self.ledger.note_piece(self.ledger.end + self.staged.len() as u64, replaces, entries)?;
+        self.ledger
+            .note_piece(self.ledger.end + self.staged.len() as u64, replaces, entries)
+            .map_err(JobError::Failed)?;
         self.staged.push(Record::State { replaces, entries }.encode()?);
         Ok(())
     }

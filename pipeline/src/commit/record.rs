@@ -14,6 +14,8 @@ const FORMAT_VERSION: u8 = 1;
 /// No count, offset or time comes near this, so sums of stored ones that are below it cannot overflow.
 pub(crate) const COUNT_MAX: u64 = 1 << 60;
 
+pub(super) const IMPLAUSIBLE: &str = "it holds a number that cannot be";
+
 /// The results, then the rows set aside.
 pub(super) const OUTPUTS: usize = 2;
 
@@ -91,10 +93,7 @@ impl<'a> Record<'a> {
             return Err("it has a format that this version lacks".to_owned());
         };
         let record: Record = postcard::from_bytes(body).map_err(|error| error.to_string())?;
-        record
-            .is_plausible()
-            .then_some(record)
-            .ok_or_else(|| "it holds a number that cannot be".to_owned())
+        record.is_plausible().then_some(record).ok_or_else(|| IMPLAUSIBLE.to_owned())
     }
 
     fn is_plausible(&self) -> bool {

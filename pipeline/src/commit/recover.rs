@@ -187,9 +187,7 @@ impl Scan {
     fn take_in(&mut self, number: u64, bytes: &[u8], share: Share) -> Result<(), String> {
         match Record::decode(bytes)? {
             Record::State { replaces, entries } => {
-                self.ledger
-                    .note_piece(number, replaces, entries)
-                    .map_err(|error| error.to_string())?;
+                self.ledger.note_piece(number, replaces, entries)?;
                 replaces.iter().for_each(|&shard| self.shards[usize::from(shard)].clear());
                 let is_own = |shard| window::owner(shard, share.processes) == share.process;
                 for entry in window::entries(entries).flatten().filter(|it| is_own(it.shard)) {

@@ -58,7 +58,7 @@ impl Survey {
             let (places, found_before) = (&mut line_feeds[..], found);
             let (mut all, mut quotes) = (Lanes::zero(simd), Lanes::zero(simd));
             for bytes in some {
-                found += scan::places(scan::equal(simd, bytes, b'\n'), at, &mut places[found..]);
+                found += scan::places(scan::any_of(simd, bytes, [b'\n']), at, &mut places[found..]);
                 (at, all) = (at + 64, all.or(simd, bytes));
                 if DO_QUOTES_COUNT {
                     quotes = quotes.or_equal(simd, bytes, b'"');
@@ -71,8 +71,8 @@ impl Survey {
             }
             known.has_no_quotes = false;
             for bytes in some {
-                let feeds = scan::equal(simd, bytes, b'\n');
-                let quoted = scan::quoted(scan::equal(simd, bytes, b'"'), &mut inside);
+                let feeds = scan::any_of(simd, bytes, [b'\n']);
+                let quoted = scan::quoted(scan::any_of(simd, bytes, [b'"']), &mut inside);
                 sides = [sides[0] | feeds & !quoted, sides[1] | feeds & quoted];
             }
         }
@@ -208,10 +208,13 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 4600, ..crate::seeded() })]
 
         #[test]
-        fn records_do_not_depend_on_blocks(text in "([a,\n\" ]|,\"|\"\n|a{30}|a{700}\n){0,40}", size in prop_oneof![1..90usize, 1..9000usize]) {
+        fn records_do_not_depend_on_blocks((text, size) in prop_oneof![
+            8 => ("([a,\n\" ]|,\"|\"\n|a{30}){0,40}", 1..90usize),
+            1 => ("([a,\n\" ]|,\"|\"\n|a{30}|a{700}\n){0,40}", 1..9000usize),
+        ]) {
             let (text, layout) = (text.as_bytes(), two_columns());
             let (mut found, mut start, mut end) = (Vec::new(), 0, 0);
             for block in text.chunks(size) {

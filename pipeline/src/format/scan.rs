@@ -27,12 +27,7 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub(super) fn equal(self, byte: u8) -> u32 {
-        self.0.simd_eq(byte).to_bitmask() as u32
-    }
-
-    #[inline(always)]
-    pub(super) fn any_of<const N: usize>(self, bytes: [u8; N]) -> u32 {
+    fn any_of<const N: usize>(self, bytes: [u8; N]) -> u32 {
         let mut found = self.0.simd_eq(bytes[0]);
         for byte in &bytes[1..] {
             found |= self.0.simd_eq(*byte);
@@ -86,19 +81,30 @@ pub(super) fn string_stop(simd: impl Simd, buffer: &[u8], mut at: usize) -> usiz
 
 /// Asks `question` of 64 bytes.
 #[inline(always)]
-pub(super) fn marks<S: Simd>(simd: S, bytes: &[u8; 64], question: impl Fn(Lanes<S>) -> u32) -> u64 {
+fn marks<S: Simd>(simd: S, bytes: &[u8; 64], question: impl Fn(Lanes<S>) -> u32) -> u64 {
     u64::from(question(Lanes::at(simd, bytes, 0)))
         | u64::from(question(Lanes::at(simd, bytes, LANES))) << LANES
 }
 
-/// Which of 64 bytes are `byte`.
+/// Which of 64 bytes are any of `wanted`.
 #[inline(always)]
-pub(super) fn equal(simd: impl Simd, bytes: &[u8; 64], byte: u8) -> u64 {
+pub(super) fn any_of<const N: usize>(simd: impl Simd, bytes: &[u8; 64], wanted: [u8; N]) -> u64 {
     marks(
         simd,
         bytes,
         #[inline(always)]
-        |lanes| lanes.equal(byte),
+        |lanes| lanes.any_of(wanted),
+    )
+}
+
+/// The [`string_stops`](Lanes::string_stops) of 64 bytes.
+#[inline(always)]
+pub(super) fn string_stops(simd: impl Simd, bytes: &[u8; 64]) -> u64 {
+    marks(
+        simd,
+        bytes,
+        #[inline(always)]
+        |lanes| lanes.string_stops(),
     )
 }
 

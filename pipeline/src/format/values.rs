@@ -15,12 +15,7 @@ pub(super) fn plain_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<
     (buffer[at] == b'"').then_some(())?;
     // With 64 bytes at once, few strings take the other branch.
     let bytes = buffer.get(at + 1..at + 65)?.first_chunk()?;
-    let stop = match scan::marks(
-        simd,
-        bytes,
-        #[inline(always)]
-        |lanes| lanes.string_stops(),
-    ) {
+    let stop = match scan::string_stops(simd, bytes) {
         0 => scan::string_stop(simd, buffer, at + 65),
         stops => at + 1 + stops.trailing_zeros() as usize,
     };
@@ -73,24 +68,11 @@ fn escaped_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
     loop {
         let (from, bytes) = (next, buffer.get(next..next + 65)?);
         let (here, after) = (bytes.first_chunk()?, bytes.last_chunk()?);
-        let mut stops = scan::marks(
-            simd,
-            here,
-            #[inline(always)]
-            |lanes| lanes.string_stops(),
-        );
-        let slashes = scan::equal(simd, here, b'\\');
+        let mut stops = scan::string_stops(simd, here);
+        let slashes = scan::any_of(simd, here, [b'\\']);
         next += 64;
         // If each backslash has one of the commonest letters after it, all are passed at once.
-        if slashes
-            & !scan::marks(
-                simd,
-                after,
-                #[inline(always)]
-                |lanes| lanes.any_of(*b"nrt\"/"),
-            )
-            == 0
-        {
+        if slashes & !scan::any_of(simd, after, *b"nrt\"/") == 0 {
             (stops, next) = (stops & !(slashes | slashes << 1), next + (slashes >> 63) as usize);
         }
         while stops != 0 {

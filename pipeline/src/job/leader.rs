@@ -153,7 +153,6 @@ impl<S: Source> Leader<S> {
         if self.run.reading {
             let bytes = self.standing.bytes_max.max(TICK_BYTES_MIN);
             let is_bulk = self.run.may_hold
-                && rows.is_empty()
                 && self.run.next_end.is_some()
                 && self.source.closes_only_at_end();
             self.standing.bytes_max = match is_bulk {
