@@ -26,7 +26,11 @@ pub(crate) fn run() -> Result<()> {
         project::output(project::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
     let mut packages = serde_json::from_str::<Workspace>(&metadata)?.packages;
     packages.retain(|package| package.name != env!("CARGO_PKG_NAME"));
-    let (outside, target) = (tempfile::tempdir()?, project::target()?.join("packaging"));
+    let (outside, builds) = (tempfile::tempdir()?, project::target()?.join("packaging"));
+    // Cargo keeps what it has unpacked from one path for good, and would check against an earlier run's crates.
+    let target = outside.path().join("target");
+    fs::create_dir_all(&builds)?;
+    std::os::unix::fs::symlink(builds, &target)?;
     let cargo = |folder: &Path, args: &str| {
         let mut cargo = project::cargo();
         cargo
