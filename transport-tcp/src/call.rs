@@ -46,46 +46,55 @@ struct State {
     /// How the handshake ended, and who waits to know.
     connected: Option<Result<(), LinkError>>,
     connecting: Vec<Waker>,
-    open: HashMap<u64, Mailbox>,
     last_number: u64,
-    /// The notes that nobody has taken yet.
+    /// The calls that their callers still hold, and how each has ended.
+    open: HashMap<u64, Option<Result<Vec<u8>, LinkError>>>,
+    /// Most calls have no notes and are never slept on, so these are kept apart.
+    notes: HashMap<u64, VecDeque<Vec<u8>>>,
     note_bytes: usize,
-}
-
-#[derive(Default)]
-struct Mailbox {
-    notes: VecDeque<Vec<u8>>,
-    end: Option<Result<Vec<u8>, LinkError>>,
-    waker: Option<Waker>,
+    wakers: HashMap<u64, Waker>,
 }
 
 impl State {
-    /// Gives whoever waits for `message`.
     #[inline]
-    fn deliver(
-        &mut self,
-        Message { call, kind, body }: Message,
-        bytes_max: usize,
-    ) -> Result<Option<Waker>, LinkError> {
+    fn deliver(&mut self, message: Message, bytes_max: usize) -> Result<(), LinkError> {
+        let Message { call, kind, body } = message;
         // A call that was dropped may still be answered.
-        let Some(mailbox) = self.open.get_mut(&call).filter(|mailbox| mailbox.end.is_none()) else {
-            return Ok(None);
-        };
+        let Some(end @ None) = self.open.get_mut(&call) else { return Ok(()) };
         match kind {
+            Kind::Reply => *end = Some(Ok(body)),
+            Kind::Busy => *end = Some(Err(LinkError::Busy)),
+            Kind::TurnedAway => *end = Some(Err(LinkError::TurnedAway)),
+            Kind::Dropped => *end = Some(Err(LinkError::Dropped)),
             Kind::Note if self.note_bytes > bytes_max => {
                 return Err(LinkError::TooLarge(self.note_bytes));
             }
             Kind::Note => {
                 self.note_bytes += body.len() + OVERHEAD_BYTES;
-                mailbox.notes.push_back(body);
+                self.notes.entry(call).or_default().push_back(body);
             }
-            Kind::Reply => mailbox.end = Some(Ok(body)),
-            Kind::Busy => mailbox.end = Some(Err(LinkError::Busy)),
-            Kind::TurnedAway => mailbox.end = Some(Err(LinkError::TurnedAway)),
-            Kind::Dropped => mailbox.end = Some(Err(LinkError::Dropped)),
             _ => return Err(LinkError::Malformed(format!("a server sent a {kind:?}"))),
         }
-        Ok(mailbox.waker.take())
+        Ok(())
+    }
+
+    fn take_note(&mut self, call: u64) -> Option<Vec<u8>> {
+        let notes = self.notes.get_mut(&call)?;
+        let note = notes.pop_front()?;
+        if notes.is_empty() {
+            self.notes.remove(&call);
+        }
+        self.note_bytes -= note.len() + OVERHEAD_BYTES;
+        Some(note)
+    }
+
+    #[inline]
+    fn take_end(&mut self, call: u64) -> Option<Result<Vec<u8>, LinkError>> {
+        match self.open.entry(call) {
+            Entry::Occupied(entry) if entry.get().is_none() => None,
+            Entry::Occupied(entry) => entry.remove(),
+            Entry::Vacant(_) => Some(Err(LinkError::Closed)),
+        }
     }
 }
 
@@ -124,8 +133,10 @@ impl Endpoint for Calls {
     ) -> Result<(), LinkError> {
         let (mut state, mut wakers) = (link.endpoint.state.lock(), Vec::new());
         let delivered = messages.try_for_each(|message| {
-            wakers.extend(state.deliver(message, link.config.message_bytes_max)?);
-            Ok(())
+            if !state.wakers.is_empty() {
+                wakers.extend(state.wakers.remove(&message.call));
+            }
+            state.deliver(message, link.config.message_bytes_max)
         });
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
@@ -134,13 +145,12 @@ impl Endpoint for Calls {
 
     fn closed(&self, why: &LinkError) {
         let mut state = self.state.lock();
-        let fail = |mailbox: &mut Mailbox| {
-            mailbox.end.get_or_insert_with(|| Err(why.clone()));
-            mailbox.waker.take()
-        };
-        let wakers: Vec<Waker> = state.open.values_mut().filter_map(fail).collect();
+        for end in state.open.values_mut() {
+            end.get_or_insert_with(|| Err(why.clone()));
+        }
+        let wakers = std::mem::take(&mut state.wakers);
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        wakers.into_values().for_each(Waker::wake);
         self.end_handshake(Err(why.clone()));
     }
 }
@@ -157,11 +167,11 @@ impl Call {
         let mut state = link.endpoint.state.lock();
         state.last_number += 1;
         let (number, alone) = (state.last_number, state.open.is_empty());
-        state.open.insert(number, Mailbox::default());
+        state.open.insert(number, None);
         drop(state);
         let call = Call { link, number, has_ended: false };
         let haste = if urgent || alone { Haste::Now } else { Haste::Soon };
-        call.link.send(Outgoing::new(number, Kind::Request, request), haste).map(|()| call)
+        call.link.send(&mut Outgoing::new(number, Kind::Request, request), haste).map(|()| call)
     }
 
     /// The next note, or the reply.
@@ -173,42 +183,27 @@ impl Call {
         answer
     }
 
-    #[inline(always)]
     fn take(&mut self, waker: Option<&Waker>) -> Poll<Result<Answer, LinkError>> {
-        let State { open, note_bytes, .. } = &mut *self.link.endpoint.state.lock();
-        let Entry::Occupied(mut entry) = open.entry(self.number) else {
-            return Poll::Ready(Err(LinkError::Closed));
-        };
-        let mailbox = entry.get_mut();
-        if let Some(note) = mailbox.notes.pop_front() {
-            *note_bytes -= note.len() + OVERHEAD_BYTES;
+        let mut state = self.link.endpoint.state.lock();
+        if let Some(note) = state.take_note(self.number) {
             return Poll::Ready(Ok(Answer::Note(note)));
         }
-        let Some(end) = mailbox.end.take() else {
-            mailbox.waker = waker.cloned();
+        let Some(end) = state.take_end(self.number) else {
+            state.wakers.extend(waker.map(|waker| (self.number, waker.clone())));
             return Poll::Pending;
         };
-        entry.remove();
         self.has_ended = true;
         Poll::Ready(end.map(Answer::Reply))
     }
 
     /// Blocks for the next note, or the reply.
-    #[inline]
     pub fn next(
         &mut self,
         deadline: Instant,
         cancel: Option<&Cancel>,
     ) -> Result<Answer, LinkError> {
-        match self.take(None) {
-            Poll::Ready(answer) => answer,
-            Poll::Pending => self.wait(deadline, cancel),
-        }
-    }
-
-    fn wait(&mut self, deadline: Instant, cancel: Option<&Cancel>) -> Result<Answer, LinkError> {
-        let mut answer = Poll::Pending;
-        if self.link.endpoint.spin.is_due() {
+        let mut answer = self.take(None);
+        if answer.is_pending() && self.link.endpoint.spin.is_due() {
             let link = self.link.clone();
             link.spinning(|read| {
                 let has_come = link.endpoint.spin.until(|| {
@@ -216,7 +211,7 @@ impl Call {
                     answer = self.take(None);
                     answer.is_ready()
                 });
-                has_come && link.endpoint.state.lock().open.values().all(|it| it.waker.is_none())
+                has_come && link.endpoint.state.lock().wakers.is_empty()
             });
         }
         if let Poll::Ready(answer) = answer {
@@ -233,10 +228,26 @@ impl Call {
     /// Blocks for the reply, passing over any notes.
     #[inline]
     pub fn reply(mut self, deadline: Instant) -> Result<Vec<u8>, LinkError> {
+        let mut state = self.link.endpoint.state.lock();
+        if state.notes.is_empty() && let Some(end) = state.take_end(self.number) {
+            self.has_ended = true;
+            return end;
+        }
+        drop(state);
         loop {
             if let Answer::Reply(reply) = self.next(deadline, None)? {
                 return Ok(reply);
             }
+        }
+    }
+
+    fn abandon(&self) {
+        let mut state = self.link.endpoint.state.lock();
+        while state.take_note(self.number).is_some() {}
+        let (end, _waker) = (state.open.remove(&self.number), state.wakers.remove(&self.number));
+        drop(state);
+        if end == Some(None) {
+            let _ = self.link.send(&mut Outgoing::empty(self.number, Kind::Cancel), Haste::Now);
         }
     }
 
@@ -259,17 +270,10 @@ impl Future for Call {
 }
 
 impl Drop for Call {
+    #[inline]
     fn drop(&mut self) {
-        if self.has_ended {
-            return;
-        }
-        let mut state = self.link.endpoint.state.lock();
-        let Some(mailbox) = state.open.remove(&self.number) else { return };
-        state.note_bytes -=
-            mailbox.notes.iter().map(|note| note.len() + OVERHEAD_BYTES).sum::<usize>();
-        drop(state);
-        if mailbox.end.is_none() {
-            let _ = self.link.send(Outgoing::empty(self.number, Kind::Cancel), Haste::Now);
+        if !self.has_ended {
+            self.abandon();
         }
     }
 }

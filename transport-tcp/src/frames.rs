@@ -114,15 +114,16 @@ impl Outbound {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, message: Outgoing) {
-        let (len, Outgoing { call, kind, body, shared }) = (message.len(), message);
+    pub(crate) fn push(&mut self, message: &mut Outgoing) {
+        let (len, call, kind) = (message.len(), message.call, message.kind);
         let behind = self.large.iter_mut().find(|messages| messages[0].call == call);
         if behind.is_none() && len <= COALESCED_BYTES_MAX {
             put_header(call, kind, len, false, &mut self.small);
-            self.small.extend_from_slice(&body);
-            return shared.iter().for_each(|piece| self.small.extend_from_slice(piece));
+            self.small.extend_from_slice(&message.body);
+            return message.shared.iter().for_each(|piece| self.small.extend_from_slice(piece));
         }
-        let pieces = [body.into()].into_iter().chain(shared).collect();
+        let body = std::mem::take(&mut message.body);
+        let pieces = [body.into()].into_iter().chain(message.shared.drain(..)).collect();
         let large = Large { call, kind, pieces, cost: len + OVERHEAD_BYTES };
         self.large_bytes += large.cost;
         match behind {
@@ -281,9 +282,9 @@ mod tests {
     #[test]
     fn a_large_message_holds_up_no_small_one() {
         let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
-        from.push(Outgoing::new(1, Kind::Request, vec![1; 1 << 22]));
+        from.push(&mut Outgoing::new(1, Kind::Request, vec![1; 1 << 22]));
         transfer(&mut from, &mut to, 100, &mut arrived);
-        from.push(Outgoing::empty(2, Kind::Request));
+        from.push(&mut Outgoing::empty(2, Kind::Request));
         (0..2).for_each(|_| assert!(transfer(&mut from, &mut to, usize::MAX, &mut arrived)));
         assert_eq!(arrived, [Message { call: 2, kind: Kind::Request, body: Vec::new() }]);
     }
@@ -291,7 +292,7 @@ mod tests {
     #[test]
     fn a_message_counts_in_full_until_all_of_it_is_written() {
         let (mut from, mut to, mut arrived) = (Outbound::default(), Inbound::default(), Vec::new());
-        from.push(Outgoing::new(1, Kind::Request, vec![1; 1 << 20]));
+        from.push(&mut Outgoing::new(1, Kind::Request, vec![1; 1 << 20]));
         while arrived.is_empty() {
             assert!(from.bytes() >= 1 << 20);
             transfer(&mut from, &mut to, usize::MAX, &mut arrived);
@@ -310,7 +311,7 @@ mod tests {
                 sent.push(Message { call, kind: Kind::Note, body: (number..number + size).map(|n| n as u8).collect() });
                 let (body, rest) = sent[number].body.split_at(len % (size + 1));
                 let shared = rest.chunks(len / 2 + 100).map(Bytes::copy_from_slice).collect();
-                from.push(Outgoing { call, kind: Kind::Note, body: body.into(), shared });
+                from.push(&mut Outgoing { call, kind: Kind::Note, body: body.into(), shared });
                 transfer(&mut from, &mut to, len % [20, usize::MAX][number % 2] + 1, &mut arrived);
             }
             while transfer(&mut from, &mut to, 50_000, &mut arrived) {}

@@ -155,14 +155,14 @@ impl<E: Endpoint> Link<E> {
     }
 
     /// Queues `message`. After an error, none of it has been sent or will be.
-    pub(crate) fn send(&self, message: Outgoing, haste: Haste) -> Result<(), LinkError> {
+    pub(crate) fn send(&self, message: &mut Outgoing, haste: Haste) -> Result<(), LinkError> {
         self.queue(self.io.lock(), message, haste)
     }
 
     /// As [`send`](Self::send), but waits for room for as long as the other end keeps reading.
-    pub(crate) fn send_in_turn(&self, message: Outgoing, haste: Haste) -> Result<(), LinkError> {
+    pub(crate) fn send_in_turn(&self, message: &mut Outgoing, haste: Haste) -> Result<(), LinkError> {
         let (mut io, patience) = (self.io.lock(), self.config.silence_max);
-        while !self.has_room(&io, &message) && io.closed.is_none() && io.spoke.elapsed() < patience
+        while !self.has_room(&io, message) && io.closed.is_none() && io.spoke.elapsed() < patience
         {
             self.room.wait_for(&mut io, patience);
         }
@@ -177,7 +177,7 @@ impl<E: Endpoint> Link<E> {
     fn queue(
         &self,
         io: MutexGuard<'_, Io>,
-        message: Outgoing,
+        message: &mut Outgoing,
         haste: Haste,
     ) -> Result<(), LinkError> {
         let (len, limit, mut queued) = (message.len(), self.config.message_bytes_max, false);
@@ -185,7 +185,7 @@ impl<E: Endpoint> Link<E> {
             return Err(LinkError::TooLarge(len));
         }
         let sent = self.with_locked(io, |io| {
-            queued = self.has_room(io, &message);
+            queued = self.has_room(io, message);
             if queued {
                 io.outbound.push(message);
                 (io.unflushed, io.sharing) = (true, io.sharing + 1);
@@ -426,7 +426,7 @@ impl<E: Endpoint> Served for Link<E> {
                 && !io.unflushed
                 && now.saturating_duration_since(io.spoke) >= HEARTBEAT
             {
-                io.outbound.push(Outgoing::empty(0, Kind::Heartbeat));
+                io.outbound.push(&mut Outgoing::empty(0, Kind::Heartbeat));
             }
             io.flush()
         });

@@ -81,7 +81,7 @@ impl Endpoint for Serving {
         cancelled.iter().for_each(Cancel::cancel);
         refused
             .into_iter()
-            .try_for_each(|call| link.send(Outgoing::empty(call, Kind::Busy), Haste::Soon))?;
+            .try_for_each(|call| link.send(&mut Outgoing::empty(call, Kind::Busy), Haste::Soon))?;
         taken
     }
 
@@ -133,12 +133,12 @@ impl Responder {
     /// [`reply`](Self::reply) does.
     pub fn notes(&self) -> impl Fn(Vec<u8>) -> Result<(), LinkError> + Send + Sync + use<> {
         let (link, call) = (self.link.clone(), self.call);
-        move |body| link.send_in_turn(Outgoing::new(call, Kind::Note, body), Haste::Soon)
+        move |body| link.send_in_turn(&mut Outgoing::new(call, Kind::Note, body), Haste::Soon)
     }
 
     /// Sends one note, and does not let it wait for others to share a write with.
     pub fn note_now(&self, body: Vec<u8>) -> Result<(), LinkError> {
-        self.link.send_in_turn(Outgoing::new(self.call, Kind::Note, body), Haste::Now)
+        self.link.send_in_turn(&mut Outgoing::new(self.call, Kind::Note, body), Haste::Now)
     }
 
     /// Ends the call. It blocks while too much is waiting to be written. A reply that cannot be
@@ -181,7 +181,7 @@ impl Drop for Responder {
         calls.open.remove(&self.call);
         calls.request_bytes -= self.request_bytes;
         drop(calls);
-        let reply = self.reply.take().unwrap_or(Outgoing::empty(self.call, Kind::Dropped));
+        let reply = self.reply.get_or_insert_with(|| Outgoing::empty(self.call, Kind::Dropped));
         let send = if self.may_block { Link::send_in_turn } else { Link::send };
         let sent = send(&self.link, reply, Haste::UnlessDeferred);
         sent.unwrap_or_else(|why| self.link.close(why));

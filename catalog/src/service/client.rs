@@ -184,6 +184,7 @@ impl Client {
     }
 
     /// The link to where the service is now, and the request for it.
+    #[inline(always)]
     fn address<E>(
         &self,
         number: &impl Fn(&mut Incarnation) -> Result<usize, CallError<E>>,
@@ -194,12 +195,13 @@ impl Client {
         if let Some(offer) = self.claim.offer_other_than(current.offer.route) {
             *current = Incarnation::of(offer, &self.coordinator);
         }
-        let mut head = Vec::with_capacity(96);
-        head.extend_from_slice(&current.offer.route.to_le_bytes());
+        let mut body = Vec::with_capacity(96);
+        body.extend_from_slice(&current.offer.route.to_le_bytes());
         let (method, link) = ((number(&mut current)?, form == Form::Json), current.link.clone());
         drop(current);
-        let body = Form::Postcard.write(&method, head).and_then(|head| form.write(request, head));
-        Ok((link, body.map_err(CallError::WrongType)?))
+        Form::Postcard.write(&method, &mut body).map_err(CallError::WrongType)?;
+        form.write(request, &mut body).map_err(CallError::WrongType)?;
+        Ok((link, body))
     }
 
     async fn send<R, E>(

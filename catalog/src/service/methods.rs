@@ -27,17 +27,14 @@ pub struct Reply<R, E> {
 impl<R: Serialize, E: Serialize> Reply<R, E> {
     /// Ends the call.
     pub fn send(self, outcome: Result<R, E>) {
-        let tagged = |tag| {
-            let mut reply = Vec::with_capacity(64);
-            reply.push(tag);
-            reply
+        let mut reply = Vec::with_capacity(96);
+        reply.push(if outcome.is_ok() { SUCCEEDED } else { FAILED });
+        let written = match &outcome {
+            Ok(body) => self.form.write(body, &mut reply),
+            Err(error) => self.form.write(error, &mut reply),
         };
-        let reply = match &outcome {
-            Ok(reply) => self.form.write(reply, tagged(SUCCEEDED)),
-            Err(error) => self.form.write(error, tagged(FAILED)),
-        };
-        match reply {
-            Ok(reply) => self.responder.reply(reply),
+        match written {
+            Ok(()) => self.responder.reply(reply),
             Err(why) => tracing::warn!("a reply cannot be sent: {why}"),
         }
     }

@@ -54,17 +54,15 @@ const FAILED: u8 = 1;
 const MISFIT: u8 = 2;
 
 impl Form {
-    fn write(self, body: &impl serde::Serialize, mut out: Vec<u8>) -> Result<Vec<u8>, String> {
+    #[inline]
+    fn write(self, body: &impl serde::Serialize, out: &mut Vec<u8>) -> Result<(), String> {
         match self {
-            Form::Postcard => {
-                crate::protocol::append(body, &mut out).map(|()| out).map_err(|why| why.to_string())
-            }
-            Form::Json => {
-                serde_json::to_writer(&mut out, body).map(|()| out).map_err(|why| why.to_string())
-            }
+            Form::Postcard => crate::protocol::append(body, out).map_err(|why| why.to_string()),
+            Form::Json => serde_json::to_writer(out, body).map_err(|why| why.to_string()),
         }
     }
 
+    #[inline]
     fn read<T: serde::de::DeserializeOwned>(self, body: &[u8]) -> Result<T, String> {
         match self {
             Form::Postcard => postcard::from_bytes(body).map_err(|why| why.to_string()),
