@@ -46,9 +46,10 @@ struct State {
     /// How the handshake ended, and who waits to know.
     connected: Option<Result<(), LinkError>>,
     connecting: Vec<Waker>,
+    closed: Option<LinkError>,
     last_number: u64,
-    /// The calls that their callers still hold, and how each has ended.
-    open: HashMap<u64, Option<Result<Vec<u8>, LinkError>>>,
+    /// The calls that their callers still hold, each with the message that has ended it.
+    open: HashMap<u64, Option<(Kind, Vec<u8>)>>,
     /// Most calls have no notes and are never slept on, so these are kept apart.
     notes: HashMap<u64, VecDeque<Vec<u8>>>,
     note_bytes: usize,
@@ -62,10 +63,9 @@ impl State {
         // A call that was dropped may still be answered.
         let Some(end @ None) = self.open.get_mut(&call) else { return Ok(()) };
         match kind {
-            Kind::Reply => *end = Some(Ok(body)),
-            Kind::Busy => *end = Some(Err(LinkError::Busy)),
-            Kind::TurnedAway => *end = Some(Err(LinkError::TurnedAway)),
-            Kind::Dropped => *end = Some(Err(LinkError::Dropped)),
+            Kind::Reply | Kind::Busy | Kind::TurnedAway | Kind::Dropped => {
+                *end = Some((kind, body))
+            }
             Kind::Note if self.note_bytes > bytes_max => {
                 return Err(LinkError::TooLarge(self.note_bytes));
             }
@@ -90,11 +90,16 @@ impl State {
 
     #[inline]
     fn take_end(&mut self, call: u64) -> Option<Result<Vec<u8>, LinkError>> {
-        match self.open.entry(call) {
-            Entry::Occupied(entry) if entry.get().is_none() => None,
-            Entry::Occupied(entry) => entry.remove(),
-            Entry::Vacant(_) => Some(Err(LinkError::Closed)),
-        }
+        let end = match self.open.get_mut(&call).map(Option::take) {
+            Some(Some((Kind::Reply, body))) => Ok(body),
+            Some(Some((Kind::Busy, _))) => Err(LinkError::Busy),
+            Some(Some((Kind::TurnedAway, _))) => Err(LinkError::TurnedAway),
+            Some(Some(_)) => Err(LinkError::Dropped),
+            Some(None) => Err(self.closed.clone()?),
+            None => Err(LinkError::Closed),
+        };
+        self.open.remove(&call);
+        Some(end)
     }
 }
 
@@ -145,9 +150,7 @@ impl Endpoint for Calls {
 
     fn closed(&self, why: &LinkError) {
         let mut state = self.state.lock();
-        for end in state.open.values_mut() {
-            end.get_or_insert_with(|| Err(why.clone()));
-        }
+        state.closed = Some(why.clone());
         let wakers = std::mem::take(&mut state.wakers);
         drop(state);
         wakers.into_values().for_each(Waker::wake);
@@ -229,9 +232,14 @@ impl Call {
     #[inline]
     pub fn reply(mut self, deadline: Instant) -> Result<Vec<u8>, LinkError> {
         let mut state = self.link.endpoint.state.lock();
-        if state.notes.is_empty() && let Some(end) = state.take_end(self.number) {
+        if state.notes.is_empty()
+            && let Entry::Occupied(mut end) = state.open.entry(self.number)
+            && let Some((Kind::Reply, body)) = end.get_mut()
+        {
+            let body = std::mem::take(body);
+            end.remove();
             self.has_ended = true;
-            return end;
+            return Ok(body);
         }
         drop(state);
         loop {

@@ -5,6 +5,7 @@
 //! messages keep their order; those of different calls take turns, frame by frame.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -15,6 +16,8 @@ const HEADER_BYTES: usize = 13;
 const FRAME_BYTES_MAX: usize = 64 << 10;
 /// A message up to this size is copied, to share a write with others. A larger one never is.
 const COALESCED_BYTES_MAX: usize = 16 << 10;
+const SPARES_MAX: usize = 64;
+const SPARE_BYTES: RangeInclusive<usize> = 32..=128;
 const MORE: u8 = 0x80;
 /// What each message is held to cost besides its bytes, so that empty ones are bounded too.
 pub(crate) const OVERHEAD_BYTES: usize = 64;
@@ -101,6 +104,8 @@ pub(crate) struct Outbound {
     /// For each call with a large message, that and its later messages.
     large: VecDeque<VecDeque<Large>>,
     large_bytes: usize,
+    /// The emptied bodies of small messages, for [`Inbound::inherit`].
+    spares: Vec<Vec<u8>>,
 }
 
 impl Outbound {
@@ -113,6 +118,7 @@ impl Outbound {
         self.small.extend_from_slice(bytes);
     }
 
+    /// Takes the body out of `message`.
     #[inline]
     pub(crate) fn push(&mut self, message: &mut Outgoing) {
         let (len, call, kind) = (message.len(), message.call, message.kind);
@@ -120,7 +126,12 @@ impl Outbound {
         if behind.is_none() && len <= COALESCED_BYTES_MAX {
             put_header(call, kind, len, false, &mut self.small);
             self.small.extend_from_slice(&message.body);
-            return message.shared.iter().for_each(|piece| self.small.extend_from_slice(piece));
+            message.shared.iter().for_each(|piece| self.small.extend_from_slice(piece));
+            if self.spares.len() < SPARES_MAX && SPARE_BYTES.contains(&message.body.capacity()) {
+                message.body.clear();
+                self.spares.push(std::mem::take(&mut message.body));
+            }
+            return;
         }
         let body = std::mem::take(&mut message.body);
         let pieces = [body.into()].into_iter().chain(message.shared.drain(..)).collect();
@@ -181,9 +192,18 @@ pub(crate) struct Inbound {
     frame: Option<(Message, usize, bool)>,
     partial: HashMap<u64, Message>,
     partial_bytes: usize,
+    spares: Vec<Vec<u8>>,
 }
 
 impl Inbound {
+    /// Takes over the bodies of what was sent, for what comes. A read's messages would otherwise all be
+    /// allocated before any is freed, which is more than an allocator keeps at hand.
+    pub(crate) fn inherit(&mut self, outbound: &mut Outbound) {
+        if self.spares.len() < SPARES_MAX {
+            self.spares.append(&mut outbound.spares);
+        }
+    }
+
     /// Takes bytes off the front of `bytes` until they make a message.
     #[inline(always)]
     pub(crate) fn next(
@@ -208,10 +228,7 @@ impl Inbound {
                 }
             };
             let part = take(left);
-            match message.body.is_empty() {
-                true => message.body = part.to_vec(),
-                false => message.body.extend_from_slice(part),
-            }
+            message.body.extend_from_slice(part);
             if part.len() < left {
                 self.frame = Some((message, left - part.len(), more));
                 return Ok(None);
@@ -241,7 +258,11 @@ impl Inbound {
         let earlier = if self.partial.is_empty() { None } else { self.partial.remove(&call) };
         let earlier =
             earlier.inspect(|message| self.partial_bytes -= message.body.len() + OVERHEAD_BYTES);
-        let message = earlier.unwrap_or(Message { call, kind, body: Vec::new() });
+        let message = earlier.unwrap_or_else(|| Message {
+            call,
+            kind,
+            body: self.spares.pop().unwrap_or_default(),
+        });
         let size = message.body.len() + len;
         if len > FRAME_BYTES_MAX
             || size > message_bytes_max

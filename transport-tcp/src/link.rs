@@ -160,10 +160,13 @@ impl<E: Endpoint> Link<E> {
     }
 
     /// As [`send`](Self::send), but waits for room for as long as the other end keeps reading.
-    pub(crate) fn send_in_turn(&self, message: &mut Outgoing, haste: Haste) -> Result<(), LinkError> {
+    pub(crate) fn send_in_turn(
+        &self,
+        message: &mut Outgoing,
+        haste: Haste,
+    ) -> Result<(), LinkError> {
         let (mut io, patience) = (self.io.lock(), self.config.silence_max);
-        while !self.has_room(&io, message) && io.closed.is_none() && io.spoke.elapsed() < patience
-        {
+        while !self.has_room(&io, message) && io.closed.is_none() && io.spoke.elapsed() < patience {
             self.room.wait_for(&mut io, patience);
         }
         self.queue(io, message, haste)
@@ -326,6 +329,7 @@ impl<E: Endpoint> Link<E> {
             for _ in 0..BURST_MAX {
                 let wanted = reading.handshake.as_ref().map_or(READ_BYTES, Handshake::wanted);
                 let read = |io: &mut Io| {
+                    reading.inbound.inherit(&mut io.outbound);
                     Ok((io.socket.read(&mut buffer[..wanted])?, io.socket.tls.is_none()))
                 };
                 match self.with_io(read)? {

@@ -106,7 +106,7 @@ impl Job for Link<Serving> {
         for (call, request) in std::iter::from_fn(next).take(calls) {
             let (link, cancel, request_bytes) = (self.clone(), OnceLock::new(), request.len());
             let responder =
-                Responder { link, call, cancel, request_bytes, reply: None, may_block: true };
+                Responder { link, call, cancel, request_bytes, has_ended: false, may_block: true };
             self.endpoint.service.call(request, responder);
         }
     }
@@ -118,7 +118,7 @@ pub struct Responder {
     call: u64,
     cancel: OnceLock<Cancel>,
     request_bytes: usize,
-    reply: Option<Outgoing>,
+    has_ended: bool,
     may_block: bool,
 }
 
@@ -144,7 +144,7 @@ impl Responder {
     /// Ends the call. It blocks while too much is waiting to be written. A reply that cannot be
     /// sent closes the link, with the reason.
     pub fn reply(mut self, reply: Vec<u8>) {
-        self.reply = Some(Outgoing::new(self.call, Kind::Reply, reply));
+        self.end(&mut Outgoing::new(self.call, Kind::Reply, reply));
     }
 
     /// Replies once `reply` is ready, unless the call is cancelled first. The call holds no thread
@@ -157,33 +157,39 @@ impl Responder {
     ) {
         self.may_block = false;
         spawn_inline(async move {
-            let (call, parts) = (self.call, self.cancel().unless_cancelled(reply).await);
-            self.reply =
-                parts.map(|(body, shared)| Outgoing { call, kind: Kind::Reply, body, shared });
+            if let Some((body, shared)) = self.cancel().unless_cancelled(reply).await {
+                self.end(&mut Outgoing { call: self.call, kind: Kind::Reply, body, shared });
+            }
             drop(self);
         });
     }
 
     /// Tells the caller that what it has called is not here, and that nothing was done.
     pub fn turn_away(mut self) {
-        self.reply = Some(Outgoing::empty(self.call, Kind::TurnedAway));
+        self.end(&mut Outgoing::empty(self.call, Kind::TurnedAway));
     }
 
     /// Closes the whole link, because the request is nonsense.
     pub fn reject(self, why: String) {
         self.link.close(LinkError::Malformed(why));
     }
-}
 
-impl Drop for Responder {
-    fn drop(&mut self) {
+    fn end(&mut self, message: &mut Outgoing) {
+        self.has_ended = true;
         let mut calls = self.link.endpoint.calls.lock();
         calls.open.remove(&self.call);
         calls.request_bytes -= self.request_bytes;
         drop(calls);
-        let reply = self.reply.get_or_insert_with(|| Outgoing::empty(self.call, Kind::Dropped));
         let send = if self.may_block { Link::send_in_turn } else { Link::send };
-        let sent = send(&self.link, reply, Haste::UnlessDeferred);
-        sent.unwrap_or_else(|why| self.link.close(why));
+        send(&self.link, message, Haste::UnlessDeferred).unwrap_or_else(|why| self.link.close(why));
+    }
+}
+
+impl Drop for Responder {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.end(&mut Outgoing::empty(self.call, Kind::Dropped));
+        }
     }
 }
