@@ -11,7 +11,7 @@ use super::{Chunk, framing, quoted};
 pub(crate) fn are_in(chunk: &Chunk) -> bool {
     let has_one = |record: &[u8]| {
         let mut cells = framing::cells(record, b';').flatten();
-        cells.any(|cell| with_point(&record[cell.text]).is_some())
+        cells.any(|cell| is_number(&record[cell.text]))
     };
     may_be_in(chunk) && chunk.records().any(|record| has_one(&chunk.bytes()[record]))
 }
@@ -28,7 +28,7 @@ pub(crate) fn as_points(
     are_near: impl FnOnce() -> bool,
 ) -> Column {
     let (mut column, are_near) = (typed.clone(), LazyCell::new(are_near));
-    let (mut doubtful, mut has_points) = (Vec::new(), false);
+    let (mut doubtful, mut has_points, mut pointed) = (Vec::new(), false, Vec::new());
     for (row, value) in typed.iter().enumerate().filter(|(row, _)| is_wanted(*row)) {
         let Scalar::Text(text) = value else { continue };
         match split_at_point(text) {
@@ -36,8 +36,8 @@ pub(crate) fn as_points(
                 doubtful.push((row, text))
             }
             Some(_) => has_points = true,
-            None if let Some(text) = with_point(text) => {
-                column.cells_mut()[row] = column.store(Scalar::Text(&text));
+            None if let Some(text) = with_point(text, &mut pointed) => {
+                column.cells_mut()[row] = column.store(Scalar::Text(text));
             }
             None => {}
         }
@@ -52,17 +52,27 @@ pub(crate) fn as_points(
     column
 }
 
+/// Whether `text` is a number with a decimal comma.
+pub(crate) fn is_number(text: &[u8]) -> bool {
+    with_point(text, &mut Vec::new()).is_some()
+}
+
 /// `text` with a point, if it is a number with a decimal comma. Points before that separate thousands.
-pub(crate) fn with_point(text: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn with_point<'a>(text: &[u8], pointed: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let comma = text
         .iter()
         .position(|&byte| byte == b',')
         .filter(|at| text.get(at + 1).is_some_and(u8::is_ascii_digit))?;
-    let groups = Vec::from_iter(text[..comma].split(|&byte| byte == b'.'));
-    let digits = groups[0].iter().filter(|byte| byte.is_ascii_digit()).count();
-    groups[1..].iter().all(|group| group.len() == 3 && (1..=3).contains(&digits)).then_some(())?;
-    let pointed = [&groups.concat()[..], b".", &text[comma + 1..]].concat();
-    Number::parse(pointed.trim_ascii()).map(|_| pointed)
+    let mut groups = text[..comma].split(|&byte| byte == b'.');
+    let first = groups.next()?;
+    let may_group = || (1..=3).contains(&first.iter().filter(|it| it.is_ascii_digit()).count());
+    first.clone_into(pointed);
+    for group in groups {
+        pointed.extend_from_slice(Some(group).filter(|group| group.len() == 3 && may_group())?);
+    }
+    pointed.push(b'.');
+    pointed.extend_from_slice(&text[comma + 1..]);
+    Number::parse(pointed.trim_ascii()).map(|_| &pointed[..])
 }
 
 /// The digits on either side of a point, if `text` is just those after any minus.

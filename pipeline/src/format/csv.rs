@@ -78,14 +78,14 @@ impl<'a> Table<'a> {
             }
         }
         let (bits, plain, mut next) = (self.separators.bits(), &mut self.plain[..], 0);
+        // Beside semicolons a point may separate thousands, so such a cell stays text.
+        let mark = if self.delimiter == b';' { b',' } else { b'.' };
         for (cell, takers) in self.takers.iter().enumerate() {
             let Some((&first, others)) = takers.split_first() else { continue };
             let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
-            // Beside semicolons, a point may separate thousands.
-            let is_numeric =
-                self.delimiter != b';' && takers.iter().all(|&it| self.are_numbers[it]);
+            let is_numeric = takers.iter().all(|&it| self.are_numbers[it]);
             let cut = if is_numeric { cut_column::<_, true> } else { cut_column::<_, false> };
-            cut(simd, (buffer, origin), bits, skipped, plain, cells);
+            cut(simd, (buffer, origin), bits, skipped, mark, plain, cells);
             for &other in others {
                 for row in plain.iter().map(|(row, _)| *row as usize) {
                     sheet.columns[other].cells_mut()[row] = sheet.columns[first].cells()[row];
@@ -182,6 +182,7 @@ fn cut_column<S: Simd, const IS_NUMERIC: bool>(
     (buffer, origin): (&[u8], usize),
     bits: Bits<'_>,
     skipped: u32,
+    mark: u8,
     plain: &mut [(u32, u32)],
     cells: &mut [Cell],
 ) {
@@ -198,7 +199,7 @@ fn cut_column<S: Simd, const IS_NUMERIC: bool>(
                 let (start, end, cell) =
                     (*at as usize, bits.nth(*at as usize, 0), &mut cells[*row as usize]);
                 *at = end as u32 + 1;
-                if IS_NUMERIC && let Some(number) = word_decimal(rows, start..end) {
+                if IS_NUMERIC && let Some(number) = word_decimal(rows, start..end, mark) {
                     *cell = number;
                     continue;
                 }

@@ -98,15 +98,16 @@ pub(super) fn json_word(bytes: [u8; 8]) -> Option<(Cell, usize)> {
 /// The number that is all of `buffer[range]`, if it is short and the buffer goes on beyond it.
 #[inline(always)]
 pub(crate) fn short_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
-    if let number @ Some(_) = word_decimal(buffer, range.clone()) {
+    if let number @ Some(_) = word_decimal(buffer, range.clone(), b'.') {
         return number;
     }
     Numeral::at(buffer, range.start).filter(|numeral| numeral.digits.end == range.end)?.cell()
 }
 
-/// As [`short_decimal`], for one word without a sign. Most numbers are that.
+/// As [`short_decimal`], for one word without a sign, whose last byte is a digit. Most numbers are that.
+/// Its point is written as `mark`.
 #[inline(always)]
-pub(super) fn word_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
+pub(super) fn word_decimal(buffer: &[u8], range: Range<usize>, mark: u8) -> Option<Cell> {
     let len @ 1..=8 = range.end.wrapping_sub(range.start) else { return None };
     let (word, others) =
         classify(*buffer.get(range.start..range.start + 8)?.first_chunk()?, 64 - 8 * len as u32);
@@ -115,9 +116,9 @@ pub(super) fn word_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
     }
     let point = others >> 7;
     let is_one_point =
-        point.is_power_of_two() && word & (point * 0xff) == point * u64::from(b'.' ^ b'0');
+        point.is_power_of_two() && word & (point * 0xff) == point * u64::from(mark ^ b'0');
     let digits = (word & (point - 1)) << 8 | word & !(others | (others - 1));
-    (is_one_point && len > 1)
+    (is_one_point && others >> 63 == 0)
         .then(|| Cell::Exact(7 - (point.trailing_zeros() / 8) as u8, value(digits)))
 }
 
@@ -126,6 +127,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::format::commas;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 4000, ..crate::seeded() })]
@@ -140,6 +142,19 @@ mod tests {
                 _ => None,
             };
             prop_assert_eq!(found, expected);
+        }
+
+        #[test]
+        fn a_word_with_a_decimal_comma_is_what_it_would_be_with_a_point(text in "[0-9]{0,5}[,.]?[0-9]{0,4},?") {
+            let padded = |text: &[u8]| [text, &[b';'; 16]].concat();
+            let pointed = match text.contains([',', '.']) {
+                true => commas::with_point(text.as_bytes(), &mut Vec::new()).map(<[_]>::to_vec),
+                false => Some(text.clone().into_bytes()),
+            };
+            let expected = pointed
+                .filter(|_| text.len() <= 8 && !text.contains('.'))
+                .and_then(|pointed| short_decimal(&padded(&pointed), 0..pointed.len()));
+            prop_assert_eq!(word_decimal(&padded(text.as_bytes()), 0..text.len(), b','), expected);
         }
     }
 }

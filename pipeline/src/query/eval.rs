@@ -93,7 +93,9 @@ impl<'a> Evaluator<'a> {
     /// `subject` is the first argument, for messages.
     fn call(&mut self, op: &Op, subject: &Expr, inputs: &[Arc<Column>]) -> Arc<Column> {
         let (input, rows) = (&inputs[0], self.batch.rows());
-        if matches!(op, Op::Numerals | Op::Number | Op::Ranked) && self.is_numeric(input) {
+        if matches!(op, Op::Points { .. } | Op::Numerals | Op::Number | Op::Ranked)
+            && self.is_numeric(input)
+        {
             return input.clone();
         }
         let Tools { times, panes, zone, plain, nulls_known, table_commas, functions, failure } =

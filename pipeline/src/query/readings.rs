@@ -113,7 +113,7 @@ fn each_site(expr: &mut Expr, point: &mut impl FnMut(&mut [Expr])) {
 
 fn may_have_commas(expr: &Expr) -> bool {
     match expr {
-        Expr::Literal(Value::Text(text)) => commas::with_point(text.as_bytes()).is_some(),
+        Expr::Literal(Value::Text(text)) => commas::is_number(text.as_bytes()),
         Expr::Literal(_) | Expr::Call(Op::Points { .. } | Op::Numerals | Op::Ranked, _) => false,
         _ => matches!(expr.kind(), Kind::Any | Kind::Text),
     }

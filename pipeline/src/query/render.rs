@@ -184,7 +184,7 @@ fn csv_cell(text: &[u8], disarm: bool, out: &mut Vec<u8>) {
     let runs = matches!(text, [b'\t' | b'\r', ..])
         || matches!(trimmed, [b'=' | b'+' | b'-' | b'@', _, ..]);
     let is_number =
-        || Number::parse(text).is_some() || (trimmed == text && commas::with_point(text).is_some());
+        || Number::parse(text).is_some() || (trimmed == text && commas::is_number(text));
     let apostrophe: &[u8] = if disarm && runs && !is_number() { b"'" } else { b"" };
     // Some spreadsheets split at semicolons or tabs, and a formula could follow one.
     let quote = text.is_empty()
