@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::OPEN_FILES_MAX;
 use super::content::Content;
 use super::listing::{Spot, Stamp};
-use super::reader::{Cutter, Reader, Stretch, Tickets};
+use super::reader::{Cutter, Reader, Stretch};
+use super::tickets::Tickets;
 use super::tracked::Opener;
 
 /// A cutter on its way. Its offset is not saved with it, as the remap keeps that.

@@ -15,6 +15,7 @@ mod relining;
 mod roster;
 mod schedule;
 mod shares;
+mod tickets;
 mod tracked;
 mod watch;
 mod watermark;
@@ -26,7 +27,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use reader::FileFeed;
+pub use tickets::FileFeed;
 pub use tracked::FileState;
 pub use watermark::{Mode, Timing};
 
@@ -34,9 +35,10 @@ use self::content::{Content, Short, cut_short};
 use self::division::Division;
 use self::listing::{Pattern, Spot, unrotated};
 use self::lot::Holdings;
-use self::reader::{BLOCK_BYTES, Reader, Stop, Tickets};
+use self::reader::{BLOCK_BYTES, Reader, Stop};
 use self::roster::Roster;
 use self::schedule::Order;
+use self::tickets::Tickets;
 use self::tracked::{Drained, Opener, Tracked};
 use self::watch::Watch;
 use super::{Checkpoint, PartitionStatus, Phase, Place, Progress, Saved, Shares, Source};
@@ -397,7 +399,7 @@ impl Source for FileSource {
 
     fn divide(&mut self, processes: usize) -> Result<Shares, JobError> {
         if self.division.is_empty() {
-            let planned = self.division.plan(&self.tickets.issued(), processes);
+            let planned = self.division.plan(&self.tickets.unclaimed(), processes);
             planned.map_err(JobError::io(&self.roster.pattern.text))?;
         }
         let mut lots = self.division.lots(&self.roster.files);

@@ -7,17 +7,16 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memchr::{memchr, memchr_iter};
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use super::content::{Content, Short};
 use super::marks::{MARK_BYTES, Marks};
 use crate::JobError;
 use crate::format::{Chunk, Known, Layout, PADDING, RECORD_BYTES_MAX, Survey, is_complete_json};
-use crate::source::{Feed, Place};
+use crate::source::Place;
 
 /// Small enough that a block and its columns stay in a core's own cache.
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
@@ -107,7 +106,26 @@ struct Cut {
 }
 
 impl Reader {
-    /// Reads block number `turn` into `buffer`.
+    /// The records that end in block number `turn`. `buffer` is used again if no chunk holds it any more.
+    pub(super) fn chunk(
+        &self,
+        turn: usize,
+        buffer: &mut Arc<Vec<u8>>,
+    ) -> Result<Option<(Place, Chunk)>, JobError> {
+        let Stretch { partition, name, layout, .. } = &self.stretch;
+        if buffer.capacity() > 2 * BUFFER_BYTES {
+            *buffer = Arc::default();
+        }
+        let cut = self.read(turn, Arc::make_mut(buffer)).map_err(JobError::io(name))?;
+        Ok(cut.map(|Cut { offset, line, range, ends, known }| {
+            let (file, layout, buffer) = (name.clone(), layout.clone(), buffer.clone());
+            (
+                Place { partition: *partition, offset },
+                Chunk { file, line, layout, buffer, range, ends, known },
+            )
+        }))
+    }
+
     fn read(&self, turn: usize, buffer: &mut Vec<u8>) -> io::Result<Option<Cut>> {
         let offset = self.stretch.extent.start + (turn * BLOCK_BYTES) as u64;
         let early = self.content.is_plain().then(|| self.load(offset, buffer));
@@ -216,56 +234,5 @@ impl Cutter {
         let recent = &mut self.around.recent;
         recent.extend_from_slice(&bytes[bytes.len().saturating_sub(MARK_BYTES)..]);
         recent.drain(..recent.len().saturating_sub(MARK_BYTES));
-    }
-}
-
-/// The blocks of one tick, each as its reader and its turn. Workers claim them in order.
-#[derive(Default)]
-pub(super) struct Tickets {
-    blocks: RwLock<Vec<(Arc<Reader>, usize)>>,
-    claimed: AtomicUsize,
-}
-
-impl Tickets {
-    pub(super) fn issued(&self) -> Vec<(Arc<Reader>, usize)> {
-        self.blocks.read().clone()
-    }
-
-    pub(super) fn issue(&self, blocks: Vec<(Arc<Reader>, usize)>) {
-        let mut current = self.blocks.write();
-        *current = blocks;
-        self.claimed.store(0, Ordering::Relaxed);
-    }
-}
-
-/// One worker's share of a [`FileSource`](super::FileSource).
-pub struct FileFeed {
-    pub(super) tickets: Arc<Tickets>,
-    /// Used again as soon as the last chunk is dropped.
-    pub(super) buffer: Arc<Vec<u8>>,
-}
-
-impl Feed for FileFeed {
-    type Chunk = Chunk;
-
-    fn next(&mut self) -> Result<Option<(Place, Chunk)>, JobError> {
-        let blocks = self.tickets.blocks.read();
-        while let Some((reader, turn)) =
-            blocks.get(self.tickets.claimed.fetch_add(1, Ordering::Relaxed))
-        {
-            if self.buffer.capacity() > 2 * BUFFER_BYTES {
-                self.buffer = Arc::default();
-            }
-            let read = reader.read(*turn, Arc::make_mut(&mut self.buffer));
-            if let Some(Cut { offset, line, range, ends, known }) =
-                read.map_err(JobError::io(&reader.stretch.name))?
-            {
-                let (file, layout) = (reader.stretch.name.clone(), reader.stretch.layout.clone());
-                let chunk =
-                    Chunk { file, line, layout, buffer: self.buffer.clone(), range, ends, known };
-                return Ok(Some((Place { partition: reader.stretch.partition, offset }, chunk)));
-            }
-        }
-        Ok(None)
     }
 }
