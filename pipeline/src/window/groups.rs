@@ -27,7 +27,9 @@ pub trait SawColumn: 'static {
 
 impl<S: Merge<Snapshot: Serialize + DeserializeOwned> + Default + 'static> SawColumn for Vec<S> {
     fn resize(&mut self, len: usize) {
-        self.resize_with(len, S::default);
+        // `resize_with` makes each on the stack, and stalls as it copies it from there.
+        self.truncate(len);
+        self.extend((self.len()..len).map(|_| S::default()));
     }
 
     fn export(&self, slot: usize, out: &mut Vec<u8>) -> Result<(), JobError> {
@@ -68,13 +70,15 @@ pub struct Groups<S> {
     saws: S,
     /// How many saws there are: a few may be ready for slots still to come.
     sized: usize,
+    /// The lowest slot that the last batch of rows has used.
+    oldest_used: usize,
 }
 
 impl<S: SawColumn> Groups<S> {
     /// No groups.
     pub fn new(saws: S) -> Groups<S> {
         let (slots, entries, keys, hasher) = Default::default();
-        Groups { slots, sealed: 0, entries, keys, hasher, saws, sized: 0 }
+        Groups { slots, sealed: 0, entries, keys, hasher, saws, sized: 0, oldest_used: 0 }
     }
 
     /// The number of groups.
@@ -130,6 +134,7 @@ impl<S: SawColumn> Groups<S> {
                 unsure &= unsure - 1;
             }
         }
+        self.oldest_used = slots.iter().copied().min().unwrap_or(0) as usize;
     }
 
     #[inline(always)]
@@ -167,9 +172,11 @@ impl<S: SawColumn> Groups<S> {
         &mut self.saws
     }
 
-    /// Whether the table has outgrown the cache that makes it fast.
+    /// Whether the table has outgrown the cache that makes it fast. That comes sooner if rows have moved on
+    /// from most of its groups, as they do from window to window: few will then have to be made again.
     pub(crate) fn is_full(&self) -> bool {
-        self.len() >= 1 << 16 || self.keys.len() >= 4 << 20
+        let has_moved_on = self.oldest_used > self.len() / 4 * 3;
+        self.len() >= if has_moved_on { 1 << 14 } else { 1 << 16 } || self.keys.len() >= 4 << 20
     }
 
     /// Says that none of the groups so far will be looked for again, which keeps the index small.
@@ -183,7 +190,7 @@ impl<S: SawColumn> Groups<S> {
         self.seal();
         self.keys.clear();
         self.saws.resize(0);
-        self.sized = 0;
+        (self.sized, self.oldest_used) = (0, 0);
     }
 
     /// Appends the key and the export at `slot`.
@@ -224,6 +231,19 @@ mod tests {
         };
         assert!(sum(18) && greatest(18) && variance(127, 1));
         assert!(!(sum(19) || greatest(19) || variance(128, 1) || variance(0, i128::MAX)));
+    }
+
+    #[test]
+    fn a_table_is_full_sooner_once_rows_have_left_most_of_its_groups() {
+        let mut groups = Groups::new(Vec::<Count>::new());
+        let mut is_full_after = |windows: std::ops::Range<usize>| {
+            let row = |row| ((windows.start + row) as EventTime, Key::from(&b"key"[..]));
+            groups.slots(&mut vec![0; windows.len()], row);
+            groups.is_full()
+        };
+        assert!(!is_full_after(0..20_000));
+        assert!(!is_full_after(10_000..20_000));
+        assert!(is_full_after(19_000..20_000));
     }
 
     #[test]

@@ -4,23 +4,34 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::sort::sort;
+use super::sort::{halves, sort};
 use super::{Aggregation, Groups};
 use crate::JobError;
 use crate::sink::Mark;
 use crate::time::EventTime;
+
+const KEY_BYTES_USUAL: usize = 32;
+/// So many lines show how much room all will take. Growing by steps would copy them again and again.
+const SAMPLE_LINES: usize = 32;
+/// More lines than this are merged a range of keys at a time, so that they stay in cache.
+const MERGE_LINES_MAX: u64 = 1 << 15;
+const RESERVE_BYTES_MAX: usize = 16 << 20;
 
 /// Lines of output, ordered by window end and then by key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lines {
     #[serde(with = "serde_bytes")]
     text: Vec<u8>,
-    /// For each line, its slot and its end in `text`.
-    lines: Vec<(u32, usize)>,
-    /// For each slot, its window and sort key, and where each ends.
+    text_ends: Vec<usize>,
+    /// For each line, its slot, until it has been given that slot's key.
+    #[serde(skip)]
+    slots: Vec<u32>,
+    /// For each line, its window and sort key, and where each ends.
     #[serde(with = "serde_bytes")]
     keys: Vec<u8>,
     key_ends: Vec<usize>,
+    /// Each window, and its lines.
+    windows: Vec<(EventTime, Range<u64>)>,
     /// For each line, its two ranks, if there is a selection.
     #[serde(with = "serde_bytes")]
     ranks: Vec<u8>,
@@ -82,7 +93,12 @@ impl Lines {
     #[inline]
     pub fn push(&mut self, slot: u32, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.text);
-        self.lines.push((slot, self.text.len()));
+        if self.slots.len() == SAMPLE_LINES {
+            let expected = self.text.len() / SAMPLE_LINES * self.slots.capacity() / 8 * 9;
+            self.text.reserve_exact(expected.min(RESERVE_BYTES_MAX));
+        }
+        self.slots.push(slot);
+        self.text_ends.push(self.text.len());
     }
 
     /// Gives the last line its ranks: within its window, and among all.
@@ -102,9 +118,7 @@ impl Lines {
     }
 
     fn window(&self, line: usize) -> EventTime {
-        self.key(self.lines[line].0)
-            .first_chunk()
-            .map_or(0, |end| i64::from_be_bytes(*end) ^ i64::MIN)
+        self.key(line).first_chunk().map_or(0, |end| i64::from_be_bytes(*end) ^ i64::MIN)
     }
 
     /// Sorts and writes `groups`, whose slots are in order of window, and empties it.
@@ -112,35 +126,51 @@ impl Lines {
         aggregation: &mut A,
         groups: &mut Groups<A::Saws>,
     ) -> Result<Lines, JobError> {
-        let mut lines = Lines { key_ends: vec![0], rank_ends: vec![0], ..Lines::default() };
+        let (mut keys, mut key_ends) =
+            (Vec::with_capacity(groups.len() * KEY_BYTES_USUAL), vec![0]);
         for slot in 0..groups.len() {
             let (end, key) = groups.group(slot);
-            lines.keys.extend_from_slice(&(end ^ i64::MIN).to_be_bytes());
-            aggregation.sort_key(key, &mut lines.keys);
-            lines.key_ends.push(lines.keys.len());
+            keys.extend_from_slice(&(end ^ i64::MIN).to_be_bytes());
+            aggregation.sort_key(key, &mut keys);
+            key_ends.push(keys.len());
         }
+        let key = |slot: u64| piece(&keys, &key_ends, slot as usize);
         let mut order = Vec::from_iter(0..groups.len() as u128);
         let window = |slot: &u128| groups.group(*slot as usize).0;
         for slots in order.chunk_by_mut(|a, b| window(a) == window(b)) {
-            sort(slots, <[_]>::sort_unstable, &|slot| lines.key(slot as u32));
+            sort(slots, <[_]>::sort_unstable, &key);
         }
         let order = Vec::from_iter(order.into_iter().map(|slot| slot as u32));
-        lines.lines.reserve(order.len());
+        let ends = || {
+            let mut ends = Vec::with_capacity(order.len() + 1);
+            ends.push(0);
+            ends
+        };
+        let mut lines = Lines {
+            text_ends: ends(),
+            slots: Vec::with_capacity(order.len()),
+            key_ends: ends(),
+            rank_ends: vec![0],
+            ..Lines::default()
+        };
         aggregation.write(groups, &order, &mut lines)?;
-        groups.clear();
-        // Whoever merges the lines then reads their keys from front to back.
-        let (mut keys, mut key_ends) = (Vec::with_capacity(lines.keys.len()), vec![0]);
-        for line in 0..lines.lines.len() {
-            keys.extend_from_slice(lines.key(lines.lines[line].0));
-            key_ends.push(keys.len());
-            lines.lines[line].0 = line as u32;
+        // One thread merges all lines, so it gets their keys in order, and their windows listed.
+        lines.keys.reserve_exact(keys.len());
+        for (line, slot) in (0..).zip(std::mem::take(&mut lines.slots)) {
+            lines.keys.extend_from_slice(key(slot.into()));
+            lines.key_ends.push(lines.keys.len());
+            match (lines.windows.last_mut(), groups.group(slot as usize).0) {
+                (Some((last, its_lines)), end) if *last == end => its_lines.end += 1,
+                (_, end) => lines.windows.push((end, line..line + 1)),
+            }
         }
-        Ok(Lines { keys, key_ends, ..lines })
+        groups.clear();
+        Ok(lines)
     }
 
     #[inline]
-    fn key(&self, slot: u32) -> &[u8] {
-        &self.keys[self.key_ends[slot as usize]..self.key_ends[slot as usize + 1]]
+    fn key(&self, line: usize) -> &[u8] {
+        piece(&self.keys, &self.key_ends, line)
     }
 
     /// Appends the text of what `selection` picks from all `runs`, in order. `spill` is called after each
@@ -157,8 +187,7 @@ impl Lines {
             if with_marks && window.replace(run.window(line)) != window {
                 Mark::Window(run.window(line)).write(out);
             }
-            let start = line.checked_sub(1).map_or(0, |previous| run.lines[previous].1);
-            out.extend_from_slice(&run.text[start..run.lines[line].1]);
+            out.extend_from_slice(piece(&run.text, &run.text_ends, line));
             spill(out)
         };
         if selection == Selection::default() {
@@ -183,33 +212,42 @@ impl Lines {
         runs: &'a [Lines],
         mut take: impl FnMut((&'a Lines, usize)) -> Result<(), JobError>,
     ) -> Result<(), JobError> {
-        let mut parts = Vec::<(EventTime, Range<u64>)>::new();
-        for (number, run) in (0..).zip(runs) {
-            for (line, id) in (0..run.lines.len()).zip(number << 32..) {
-                match parts.last_mut() {
-                    Some((window, ids)) if line > 0 && *window == run.window(line) => {
-                        ids.end = id + 1
-                    }
-                    _ => parts.push((run.window(line), id..id + 1)),
-                }
-            }
+        let mut parts = Vec::new();
+        for (first, run) in (0..).step_by(1 << 32).zip(runs) {
+            parts.extend(
+                run.windows.iter().map(|(end, it)| (*end, first + it.start..first + it.end)),
+            );
         }
         parts.sort_by_key(|(window, _)| *window);
         let (line, mut ids) =
             (|id: u64| (&runs[(id >> 32) as usize], id as u32 as usize), Vec::new());
         let key = |id| {
             let (run, line) = line(id);
-            run.key(run.lines[line].0)
+            run.key(line)
         };
-        for parts in parts.chunk_by(|a, b| a.0 == b.0) {
-            ids.clear();
-            parts.iter().for_each(|(_, part)| ids.extend(part.clone().map(u128::from)));
-            if parts.len() > 1 {
-                // This sort merges runs that are in order already.
-                sort(&mut ids, <[_]>::sort, &key);
+        let mut pending = Vec::new();
+        for window in parts.chunk_by(|a, b| a.0 == b.0) {
+            pending.push(Vec::from_iter(window.iter().map(|(_, part)| part.clone())));
+            while let Some(parts) = pending.pop() {
+                if let Some([before, after]) = halves(&parts, MERGE_LINES_MAX, &key) {
+                    pending.extend([after, before]);
+                    continue;
+                }
+                ids.clear();
+                parts.iter().for_each(|part| ids.extend(part.clone().map(u128::from)));
+                if parts.len() > 1 {
+                    // This sort merges runs that are in order already.
+                    sort(&mut ids, <[_]>::sort, &key);
+                }
+                ids.iter().try_for_each(|&id| take(line(id as u64)))?;
             }
-            ids.iter().try_for_each(|&id| take(line(id as u64)))?;
         }
         Ok(())
     }
+}
+
+/// The piece of `bytes` at `index`. `ends` begins with a zero.
+#[inline(always)]
+fn piece<'a>(bytes: &'a [u8], ends: &[usize], index: usize) -> &'a [u8] {
+    &bytes[ends[index]..ends[index + 1]]
 }
