@@ -8,9 +8,9 @@ use std::ops::Range;
 use fearless_simd::Simd;
 use tidemill_core::value::{Cell, Column, Scalar, Span};
 
+use super::cutter::Cutter;
 use super::decoder::{Names, Sheet};
-use super::number::word_decimal;
-use super::separators::{Bits, Separators};
+use super::separators::Separators;
 use super::{BYTE_ORDER_MARK, Field, Known, framing};
 
 /// Where the fields lie under one header.
@@ -25,8 +25,8 @@ pub(super) struct Table<'a> {
     needed: usize,
     /// Those of the rows in hand.
     separators: Separators,
-    /// Each plain row, and the place of its next cell.
-    plain: Vec<(u32, u32)>,
+    /// For each of them, the place of its next cell.
+    places: Vec<u32>,
 }
 
 impl<'a> Table<'a> {
@@ -43,8 +43,8 @@ impl<'a> Table<'a> {
             }
         }
         let needed = names.iter().rposition(|name| !name.is_empty()).map_or(1, |last| last + 1);
-        let (separators, plain) = Default::default();
-        Table { delimiter, names, takers, are_numbers, needed, separators, plain }
+        let (separators, places) = Default::default();
+        Table { delimiter, names, takers, are_numbers, needed, separators, places }
     }
 
     pub(super) fn show_names(&self, seen: &mut Names) {
@@ -69,25 +69,37 @@ impl<'a> Table<'a> {
                 false => self.separators.find::<true>(simd, buffer, text, self.delimiter),
             },
         );
-        for row in simd.vectorize(
+        let others = simd.vectorize(
             #[inline(always)]
-            || self.sort_rows(sheet, rows, origin),
-        ) {
+            || self.find_starts(buffer, &records[rows.clone()]),
+        );
+        // The other rows are cut as a plain one is, which keeps the loops simple, and then read again.
+        if let Some(plain) = (0..rows.len()).find(|row| others.get(*row) != Some(row)) {
+            others.iter().for_each(|&row| self.places[row] = self.places[plain]);
+            self.cut(simd, sheet, rows.clone(), origin);
+        }
+        for row in others.into_iter().map(|row| rows.start + row) {
             if let Err(reason) = self.decode_row(sheet, row) {
                 sheet.dropped.push((row, reason));
             }
         }
-        let (bits, plain, mut next) = (self.separators.bits(), &mut self.plain[..], 0);
+    }
+
+    fn cut(&mut self, simd: impl Simd, sheet: &mut Sheet<'_>, rows: Range<usize>, origin: usize) {
+        let (buffer, bits, mut next) = (sheet.buffer, self.separators.bits(), 0);
+        let mut cutter = Cutter { simd, buffer, origin, bits, places: &mut self.places };
         // Beside semicolons a point may separate thousands, so such a cell stays text.
         let mark = if self.delimiter == b';' { b',' } else { b'.' };
         for (cell, takers) in self.takers.iter().enumerate() {
             let Some((&first, others)) = takers.split_first() else { continue };
-            let (skipped, cells) = ((cell - next) as u32, sheet.columns[first].cells_mut());
-            let is_numeric = takers.iter().all(|&it| self.are_numbers[it]);
-            let cut = if is_numeric { cut_column::<_, true> } else { cut_column::<_, false> };
-            cut(simd, (buffer, origin), bits, skipped, mark, plain, cells);
+            let cells = &mut sheet.columns[first].cells_mut()[rows.clone()];
+            cutter.skip((cell - next) as u32);
+            match takers.iter().all(|&it| self.are_numbers[it]) {
+                true => cutter.numbers(mark, cells),
+                false => cutter.texts(cells),
+            }
             for &other in others {
-                for row in plain.iter().map(|(row, _)| *row as usize) {
+                for row in rows.clone() {
                     sheet.columns[other].cells_mut()[row] = sheet.columns[first].cells()[row];
                 }
             }
@@ -95,31 +107,43 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Lists the rows that are plain, and gives the others.
+    /// Notes where each of `records` starts, and says which of them are not plain.
     #[inline(always)]
-    fn sort_rows(&mut self, sheet: &Sheet<'_>, rows: Range<usize>, origin: usize) -> Vec<usize> {
-        let (mut plain, mut others) = (std::mem::take(&mut self.plain), Vec::new());
-        let (separators, width, odd) =
-            (&self.separators, self.takers.len() as u32, &self.separators.odd_quotes[..]);
+    fn find_starts(&mut self, buffer: &[u8], records: &[Range<usize>]) -> Vec<usize> {
+        let (mut places, mut others) = (std::mem::take(&mut self.places), Vec::new());
+        let (origin, width, counts) =
+            (records[0].start, self.takers.len() as u32, self.separators.counts());
         let name =
             self.names.iter().find(|it| !it.is_empty()).map_or(&b"\n"[..], |it| it.as_bytes());
-        let (unusual, mut last) = ([self.delimiter, name[0]], (0, Some(0)));
+        let (unusual, has_odd_quotes) =
+            ([self.delimiter, name[0]], !self.separators.odd_quotes.is_empty());
         let is_usual =
             |byte: u8| (b'#'..0x80).contains(&byte) && byte != unusual[0] && byte != unusual[1];
-        plain.clear();
-        for (row, record) in rows.clone().zip(&sheet.records[rows]) {
+        // Where a row starts if it follows a plain one, and how many separators come before it.
+        let mut next = (if has_odd_quotes { usize::MAX } else { 0 }, 0);
+        places.resize(records.len(), 0);
+        for (row, (record, place)) in records.iter().zip(&mut places).enumerate() {
             let (start, end) = (record.start - origin, record.end - origin);
-            // Unless a record was left out, this one starts where the last has ended.
-            let before = if start == last.0 { last.1 } else { separators.through(start - 1) };
-            last = (end + 1, separators.through(end));
-            let is_plain = before.is_some_and(|before| last.1 == Some(before + width))
-                && (odd.is_empty()
-                    || odd.get(odd.partition_point(|&at| at < start)).is_none_or(|&at| at > end))
-                && (is_usual(sheet.buffer[record.start])
-                    || self.is_surely_data(&sheet.buffer[record.clone()], name));
-            if is_plain { plain.push((row as u32, start as u32)) } else { others.push(row) }
+            *place = start as u32;
+            if start == next.0
+                && counts.through(end) == Some(next.1 + width)
+                && is_usual(buffer[record.start])
+            {
+                next = (end + 1, next.1 + width);
+                continue;
+            }
+            std::hint::cold_path();
+            let (before, through) = (
+                start.checked_sub(1).map_or(Some(0), |it| counts.through(it)),
+                counts.through(end),
+            );
+            let is_plain = before.is_some_and(|before| through == Some(before + width))
+                && !(has_odd_quotes && self.separators.has_odd_quote(start..=end))
+                && self.is_surely_data(&buffer[record.clone()], name);
+            others.extend((!is_plain).then_some(row));
+            next = through.filter(|_| !has_odd_quotes).map_or((usize::MAX, 0), |it| (end + 1, it));
         }
-        self.plain = plain;
+        self.places = places;
         others
     }
 
@@ -173,61 +197,4 @@ impl<'a> Table<'a> {
         }
         Ok(())
     }
-}
-
-/// Moves each `plain` row past `skipped` cells and one more, which becomes its cell.
-#[inline(never)]
-fn cut_column<S: Simd, const IS_NUMERIC: bool>(
-    simd: S,
-    (buffer, origin): (&[u8], usize),
-    bits: Bits<'_>,
-    skipped: u32,
-    mark: u8,
-    plain: &mut [(u32, u32)],
-    cells: &mut [Cell],
-) {
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            if skipped > 0 {
-                for (_, at) in &mut *plain {
-                    *at = bits.nth(*at as usize, skipped - 1) as u32 + 1;
-                }
-            }
-            let rows = &buffer[origin..];
-            for (row, at) in plain {
-                let (start, end, cell) =
-                    (*at as usize, bits.nth(*at as usize, 0), &mut cells[*row as usize]);
-                *at = end as u32 + 1;
-                if IS_NUMERIC && let Some(number) = word_decimal(rows, start..end, mark) {
-                    *cell = number;
-                    continue;
-                }
-                let mut text = origin + start..origin + end;
-                // Neither padding nor a quote is above this, and nearly all else is.
-                if start >= end || rows[end - 1] <= b'"' || rows[start] <= b'"' {
-                    std::hint::cold_path();
-                    text = undress(buffer, text);
-                    if text.is_empty() {
-                        *cell = Cell::Null;
-                        continue;
-                    }
-                }
-                *cell = Cell::Text(Span::shared(text));
-            }
-        },
-    )
-}
-
-/// A plain cell without its padding and quotes.
-#[inline(always)]
-fn undress(buffer: &[u8], Range { mut start, mut end }: Range<usize>) -> Range<usize> {
-    let is_padding = |byte: u8| matches!(byte, b' ' | b'\t' | b'\r');
-    while end > start && is_padding(buffer[end - 1]) {
-        end -= 1;
-    }
-    while start < end && is_padding(buffer[start]) {
-        start += 1;
-    }
-    if start < end && buffer[start] == b'"' { start + 1..end - 1 } else { start..end }
 }

@@ -15,6 +15,7 @@ use super::{Chunk, Field, Layout, RECORD_BYTES_MAX, csv, framing};
 /// Rows are decoded a field at a time, which lets the processor overlap them, in groups small
 /// enough to stay in its first cache.
 const GROUP_BYTES: usize = 24 << 10;
+pub(super) const GROUP_ROWS_MAX: usize = 256;
 
 /// How many names of the input are kept, to suggest the nearest.
 const NAMES_MAX: usize = 500;
@@ -112,7 +113,8 @@ impl Decoder {
         let blank = || Column::over(chunk.buffer.clone(), vec![Cell::Null; records.len()]);
         let columns = self.fields.iter().map(|_| blank()).collect();
         let mut sheet = Sheet { buffer, records: &records, columns, dropped: Vec::new() };
-        let group = (GROUP_BYTES * records.len() / (chunk.range.len() + 1)).clamp(16, 256);
+        let group =
+            (GROUP_BYTES * records.len() / (chunk.range.len() + 1)).clamp(16, GROUP_ROWS_MAX);
         let groups = (0..records.len()).step_by(group).map(|at| at..records.len().min(at + group));
         let Decoder { shapes, walker, names: seen, .. } = self;
         match &*chunk.layout {

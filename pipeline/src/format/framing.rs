@@ -7,7 +7,7 @@
 use fearless_simd::{Level, Simd, dispatch};
 use memchr::{memchr, memchr_iter, memchr2};
 
-use super::scan::Lanes;
+use super::scan::Digest;
 use super::{Layout, RECORD_BYTES_MAX, scan};
 
 /// What can be learnt of a block without knowing what came before it.
@@ -56,16 +56,14 @@ impl Survey {
         for some in blocks.chunks(32).chain([&last[..]]) {
             line_feeds.resize(line_feeds.len().max(found + 64 * some.len()), 0);
             let (places, found_before) = (&mut line_feeds[..], found);
-            let (mut all, mut quotes) = (Lanes::zero(simd), Lanes::zero(simd));
+            let mut digest = Digest::new(simd);
             for bytes in some {
                 found += scan::places(scan::any_of(simd, bytes, [b'\n']), at, &mut places[found..]);
-                (at, all) = (at + 64, all.or(simd, bytes));
-                if DO_QUOTES_COUNT {
-                    quotes = quotes.or_equal(simd, bytes, b'"');
-                }
+                digest.add(simd, bytes);
+                at += 64;
             }
-            known.is_ascii &= all.is_ascii();
-            if !DO_QUOTES_COUNT || quotes.is_ascii() {
+            known.is_ascii &= digest.is_ascii();
+            if !DO_QUOTES_COUNT || !digest.has_quote() {
                 sides[usize::from(inside != 0)] |= u64::from(found > found_before);
                 continue;
             }

@@ -7,6 +7,7 @@
 mod agreement;
 pub(crate) mod commas;
 mod csv;
+mod cutter;
 mod decoder;
 mod field;
 mod framing;

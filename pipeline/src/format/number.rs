@@ -44,12 +44,21 @@ impl Numeral {
     }
 }
 
-/// Eight bytes with each digit turned into its value, and the top bit of each that is no digit.
 #[inline(always)]
-fn classify(bytes: [u8; 8], shift: u32) -> (u64, u64) {
-    let each_byte = |byte| u64::from_le_bytes([byte; 8]);
-    let word = (u64::from_le_bytes(bytes) ^ each_byte(b'0')) << shift;
-    (word, (word.wrapping_add(each_byte(0x7f - 9)) | word) & each_byte(0x80))
+fn each_byte(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// Eight bytes with each digit turned into its value.
+#[inline(always)]
+fn digit_values(bytes: [u8; 8]) -> u64 {
+    u64::from_le_bytes(bytes) ^ each_byte(b'0')
+}
+
+/// The top bit of each of those [values](digit_values) that is no digit's.
+#[inline(always)]
+fn non_digits(word: u64) -> u64 {
+    (word.wrapping_add(each_byte(0x7f - 9)) | word) & each_byte(0x80)
 }
 
 /// The number that eight digit values spell, the lowest byte first.
@@ -64,7 +73,8 @@ pub(crate) fn value(digits: u64) -> i64 {
 #[inline(always)]
 fn append_digits(mut units: i64, buffer: &[u8], mut at: usize) -> Option<(i64, usize)> {
     loop {
-        let (word, others) = classify(*buffer.get(at..at + 8)?.first_chunk()?, 0);
+        let word = digit_values(*buffer.get(at..at + 8)?.first_chunk()?);
+        let others = non_digits(word);
         let len = others.trailing_zeros() / 8;
         let run = value(word.unbounded_shl(64 - 8 * len));
         units = units.wrapping_mul(Number::unit(len as u8) as i64).wrapping_add(run);
@@ -79,7 +89,8 @@ fn append_digits(mut units: i64, buffer: &[u8], mut at: usize) -> Option<(i64, u
 /// exponent.
 #[inline(always)]
 pub(super) fn json_word(bytes: [u8; 8]) -> Option<(Cell, usize)> {
-    let (word, others) = classify(bytes, 0);
+    let word = digit_values(bytes);
+    let others = non_digits(word);
     let byte_at = |bits: u32| (word >> bits) as u8 ^ b'0';
     let whole = others.trailing_zeros() & 56;
     if whole == 0 || (whole > 8) & (word as u8 == 0) {
@@ -98,28 +109,49 @@ pub(super) fn json_word(bytes: [u8; 8]) -> Option<(Cell, usize)> {
 /// The number that is all of `buffer[range]`, if it is short and the buffer goes on beyond it.
 #[inline(always)]
 pub(crate) fn short_decimal(buffer: &[u8], range: Range<usize>) -> Option<Cell> {
-    if let number @ Some(_) = word_decimal(buffer, range.clone(), b'.') {
+    if let number @ Some(_) = Word::at(buffer, range.clone()).read(b'.').cell() {
         return number;
     }
     Numeral::at(buffer, range.start).filter(|numeral| numeral.digits.end == range.end)?.cell()
 }
 
-/// As [`short_decimal`], for one word without a sign, whose last byte is a digit. Most numbers are that.
-/// Its point is written as `mark`.
-#[inline(always)]
-pub(super) fn word_decimal(buffer: &[u8], range: Range<usize>, mark: u8) -> Option<Cell> {
-    let len @ 1..=8 = range.end.wrapping_sub(range.start) else { return None };
-    let (word, others) =
-        classify(*buffer.get(range.start..range.start + 8)?.first_chunk()?, 64 - 8 * len as u32);
-    if others == 0 {
-        return Some(Cell::Exact(0, value(word)));
+/// Text that may be a number of up to eight bytes, without a sign and with a digit last. Most numbers are.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Word(u64);
+
+/// What a [`Word`] says: its units, its scale above them, and a sign if it is no such number.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading(i64);
+
+impl Word {
+    /// All of `buffer[range]`, if the buffer goes on beyond it.
+    #[inline(always)]
+    pub(super) fn at(buffer: &[u8], range: Range<usize>) -> Word {
+        match (range.end.wrapping_sub(range.start), buffer.get(range.start..range.start + 8)) {
+            (len @ 1..=8, Some(bytes)) => {
+                Word(digit_values(bytes.as_chunks().0[0]) << (64 - 8 * len))
+            }
+            _ => Word(u64::MAX),
+        }
     }
-    let point = others >> 7;
-    let is_one_point =
-        point.is_power_of_two() && word & (point * 0xff) == point * u64::from(mark ^ b'0');
-    let digits = (word & (point - 1)) << 8 | word & !(others | (others - 1));
-    (is_one_point && others >> 63 == 0)
-        .then(|| Cell::Exact(7 - (point.trailing_zeros() / 8) as u8, value(digits)))
+
+    /// Its point is written as `mark`. This has no branch, so a loop over it reads several at once.
+    #[inline(always)]
+    pub(super) fn read(self, mark: u8) -> Reading {
+        let (Word(word), point) = (self, non_digits(self.0) >> 7);
+        let (before, its_byte) = (point.saturating_sub(1), (point << 8).wrapping_sub(point));
+        let flaws = point & before | (word ^ each_byte(mark ^ b'0')) & its_byte | point >> 56;
+        let units = value((word & before) << 8 | word & !(before | its_byte));
+        let scale = point.wrapping_mul(0x0706_0504_0302_0100) >> 56;
+        Reading(if flaws == 0 { units | (scale as i64) << 32 } else { -1 })
+    }
+}
+
+impl Reading {
+    #[inline(always)]
+    pub(super) fn cell(self) -> Option<Cell> {
+        (self.0 >= 0).then_some(Cell::Exact((self.0 >> 32) as u8, (self.0 as u32).into()))
+    }
 }
 
 #[cfg(test)]
@@ -154,7 +186,7 @@ mod tests {
             let expected = pointed
                 .filter(|_| text.len() <= 8 && !text.contains('.'))
                 .and_then(|pointed| short_decimal(&padded(&pointed), 0..pointed.len()));
-            prop_assert_eq!(word_decimal(&padded(text.as_bytes()), 0..text.len(), b','), expected);
+            prop_assert_eq!(Word::at(&padded(text.as_bytes()), 0..text.len()).read(b',').cell(), expected);
         }
     }
 }

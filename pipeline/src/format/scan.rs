@@ -4,7 +4,7 @@
 //! into `vectorize`, gets them.
 
 use fearless_simd::prelude::*;
-use fearless_simd::u8x32;
+use fearless_simd::{u8x32, u8x64};
 
 /// How far past the end of a chunk's records its buffer may be read.
 pub(crate) const PADDING: usize = 96;
@@ -22,36 +22,12 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    pub(super) fn zero(simd: S) -> Self {
-        Lanes::at(simd, &[0; LANES], 0)
-    }
-
-    #[inline(always)]
     fn any_of<const N: usize>(self, bytes: [u8; N]) -> u32 {
         let mut found = self.0.simd_eq(bytes[0]);
         for byte in &bytes[1..] {
             found |= self.0.simd_eq(*byte);
         }
         found.to_bitmask() as u32
-    }
-
-    #[inline(always)]
-    pub(super) fn is_ascii(self) -> bool {
-        self.0.simd_le(0x7f).to_bitmask() as u32 == u32::MAX
-    }
-
-    /// With every bit that is set in the same lane of `bytes`.
-    #[inline(always)]
-    pub(super) fn or(self, simd: S, bytes: &[u8; 64]) -> Self {
-        Lanes(self.0 | Lanes::at(simd, bytes, 0).0 | Lanes::at(simd, bytes, LANES).0)
-    }
-
-    /// With all bits set where the same lane of `bytes` has `byte`.
-    #[inline(always)]
-    pub(super) fn or_equal(self, simd: S, bytes: &[u8; 64], byte: u8) -> Self {
-        let found = Lanes::at(simd, bytes, 0).0.simd_eq(byte)
-            | Lanes::at(simd, bytes, LANES).0.simd_eq(byte);
-        Lanes(self.0 | found.select(u8x32::splat(simd, 0xff), Lanes::zero(simd).0))
     }
 
     #[inline(always)]
@@ -64,6 +40,37 @@ impl<S: Simd> Lanes<S> {
     pub(super) fn string_stops(self) -> u32 {
         // Flipping one bit puts the quote right above the controls, and the space above that.
         ((self.0 ^ 0x02).simd_le(0x20) | self.0.simd_eq(b'\\')).to_bitmask() as u32
+    }
+}
+
+/// What many bytes have among them, gathered without asking about each 64.
+#[derive(Clone, Copy)]
+pub(super) struct Digest<S: Simd> {
+    bits: u8x64<S>,
+    /// Zero in a lane that has had a quote.
+    from_quote: u8x64<S>,
+}
+
+impl<S: Simd> Digest<S> {
+    #[inline(always)]
+    pub(super) fn new(simd: S) -> Self {
+        Digest { bits: u8x64::splat(simd, 0), from_quote: u8x64::splat(simd, 0xff) }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, simd: S, bytes: &[u8; 64]) {
+        let bytes = u8x64::from_slice(simd, bytes);
+        *self = Digest { bits: self.bits | bytes, from_quote: self.from_quote.min(bytes ^ b'"') };
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ascii(self) -> bool {
+        self.bits.simd_le(0x7f).to_bitmask() == u64::MAX
+    }
+
+    #[inline(always)]
+    pub(super) fn has_quote(self) -> bool {
+        self.from_quote.simd_eq(0).to_bitmask() != 0
     }
 }
 

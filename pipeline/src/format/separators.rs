@@ -2,7 +2,7 @@
 //!
 //! Only the cells that are wanted are ever looked for. The others are just counted.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use fearless_simd::Simd;
 
@@ -58,15 +58,33 @@ impl Separators {
         }
     }
 
-    /// How many there are up to the one `at` this place, if there is one.
+    pub(super) fn has_odd_quote(&self, places: RangeInclusive<usize>) -> bool {
+        let first = self.odd_quotes.partition_point(|at| at < places.start());
+        self.odd_quotes.get(first).is_some_and(|at| at <= places.end())
+    }
+
     #[inline(always)]
-    pub(super) fn through(&self, at: usize) -> Option<u32> {
-        let word = u64::from_le_bytes(self.words[at / 64]) << (63 - at % 64);
-        (word >> 63 == 1).then_some(self.before[at / 64] + word.count_ones())
+    pub(super) fn counts(&self) -> Counts<'_> {
+        Counts { words: &self.words[..self.before.len()], before: &self.before }
     }
 
     pub(super) fn bits(&self) -> Bits<'_> {
         Bits(self.words.as_flattened())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Counts<'a> {
+    words: &'a [[u8; 8]],
+    before: &'a [u32],
+}
+
+impl Counts<'_> {
+    /// How many separators there are up to the one `at` this place, if there is one.
+    #[inline(always)]
+    pub(super) fn through(self, at: usize) -> Option<u32> {
+        let word = u64::from_le_bytes(self.words[at / 64]) << (63 - at % 64);
+        (word >> 63 == 1).then_some(self.before[at / 64] + word.count_ones())
     }
 }
 
