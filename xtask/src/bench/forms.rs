@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -46,8 +47,14 @@ impl Drop for Data {
     fn drop(&mut self) {
         if !self.is_kept {
             let _ = fs::remove_dir_all(&self.folder);
+            let _ = settle();
         }
     }
+}
+
+/// Waits until the file system has done its writing, which would take a core from whatever is timed next.
+fn settle() -> Result<()> {
+    project::output(&mut Command::new("sync")).map(drop)
 }
 
 impl Form {
@@ -85,6 +92,7 @@ impl Form {
                 format!("host,zone\n{}", String::from_iter(zones)),
             )?;
             fs::rename(draft.keep(), &folder)?;
+            settle()?;
         }
         let is_kept = (is_plain && rows <= 10_000_000) || std::env::var_os("KEEP_DATA").is_some();
         Ok(Data { folder, is_kept })
