@@ -46,6 +46,16 @@ impl<K, const GREATEST: bool> Saw<K, Scalar<'_>> for Extreme<Value, GREATEST> {
     #[inline(always)]
     fn emit(&mut self, datum: Datum<K, Scalar<'_>>) -> Result<(), SawError> {
         let loses = match (datum.value, &self.0) {
+            // Apart from the general case, short numbers stay in registers.
+            (Scalar::Number(new), Some(Value::Number(best)))
+                if let Some([(new, s), (best, t)]) = new.crossed(best) =>
+            {
+                if new == best {
+                    s.cmp(&t) != Self::WINS
+                } else {
+                    (new < best) == GREATEST
+                }
+            }
             (Scalar::Number(new), Some(Value::Number(best))) => new.cmp(best) != Self::WINS,
             (Scalar::Timestamp(new), Some(Value::Timestamp(best))) => new.cmp(best) != Self::WINS,
             (Scalar::Text(new), Some(Value::Text(best))) => new.cmp(best.as_bytes()) != Self::WINS,

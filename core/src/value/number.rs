@@ -94,7 +94,7 @@ impl Number {
 
     /// For each of two exact numbers, its units times the other's unit, and its scale, if they fit 64 bits.
     #[inline(always)]
-    fn crossed(&self, other: &Number) -> Option<[(i64, u8); 2]> {
+    pub(crate) fn crossed(&self, other: &Number) -> Option<[(i64, u8); 2]> {
         let (&Number::Exact { units: a, scale: s }, &Number::Exact { units: b, scale: t }) =
             (self, other)
         else {

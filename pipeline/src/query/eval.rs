@@ -10,14 +10,14 @@ use tidemill_core::{Batch, Number, Value};
 
 use super::expr::{Arithmetic, Expr, Op};
 use super::kernels::{
-    coalesce, compare, connect, constant, has_text, is_among, map, map_after, numerals, pair,
-    textual, zip,
+    all, coalesce, compare, connect, constant, has_text, is_among, map, map_after, numerals, pair,
+    textual, timestamps, zip,
 };
 use super::render::Plain;
 use super::{Functions, builtins, scalar};
 use crate::JobError;
 use crate::format::{Chunk, Field, commas, quoted};
-use crate::time::{self, Panes, TimeError, TimeReader, TimeZone, Tumble, epoch};
+use crate::time::{self, Panes, TimeError, TimeReader, TimeZone, Tumble};
 
 /// What evaluation keeps between batches.
 pub(super) struct Tools {
@@ -82,10 +82,8 @@ impl<'a> Evaluator<'a> {
         if self.numeric.iter().any(|known| Arc::ptr_eq(known, column)) {
             return true;
         }
-        let is_numeric = column
-            .cells()
-            .iter()
-            .all(|cell| matches!(cell, Cell::Exact(..) | Cell::Null | Cell::Float(_)));
+        let is_numeric = all(column, |cell| matches!(cell, Cell::Exact(..)))
+            || all(column, |cell| matches!(cell, Cell::Exact(..) | Cell::Null | Cell::Float(_)));
         self.numeric.extend((is_numeric && self.numeric.len() < KNOWN_MAX).then(|| column.clone()));
         is_numeric
     }
@@ -132,28 +130,19 @@ impl<'a> Evaluator<'a> {
                 Scalar::Bool(flag) => Cell::Exact(0, flag.into()),
                 _ => fault(out, Fault::Invalid, value, &"is not a number"),
             }),
-            Op::Timestamp => {
-                let (mut common, texts, by_magnitude) =
-                    (times.common(), input.buffers(), times.is_by_magnitude());
-                let quick = move |_, cell| match cell {
-                    Cell::Text(span) => common(texts.bytes(span)).map(Cell::Timestamp),
-                    Cell::Exact(0, count) if by_magnitude => epoch(count).ok().map(Cell::Timestamp),
-                    _ => None,
+            Op::Timestamp => timestamps(input, times, |value, out| {
+                let time = match value {
+                    Scalar::Text(text) => times.text(text),
+                    Scalar::Number(number) => times.number(number),
+                    Scalar::Timestamp(time) => Ok(time),
+                    _ => Err(TimeError::Unknown),
                 };
-                map_after(input, quick, |value, out| {
-                    let time = match value {
-                        Scalar::Text(text) => times.text(text),
-                        Scalar::Number(number) => times.number(number),
-                        Scalar::Timestamp(time) => Ok(time),
-                        _ => Err(TimeError::Unknown),
-                    };
-                    match time {
-                        Ok(time) => Cell::Timestamp(time),
-                        Err(why) if why.is_ambiguous() => fault(out, Fault::Ambiguous, value, &why),
-                        Err(why) => fault(out, Fault::Invalid, value, &why),
-                    }
-                })
-            }
+                match time {
+                    Ok(time) => Cell::Timestamp(time),
+                    Err(why) if why.is_ambiguous() => fault(out, Fault::Ambiguous, value, &why),
+                    Err(why) => fault(out, Fault::Invalid, value, &why),
+                }
+            }),
             Op::Bool => map(input, |value, out| match value {
                 Scalar::Bool(flag) => Cell::Bool(flag),
                 Scalar::Number(number) => Cell::Bool(number.compare(0.into()).is_ne()),
@@ -161,9 +150,7 @@ impl<'a> Evaluator<'a> {
                 Scalar::Text(text) if let Some(flag) = scalar::truth(text) => Cell::Bool(flag),
                 _ => fault(out, Fault::Invalid, value, &"is neither true nor false"),
             }),
-            Op::Text
-                if input.cells().iter().all(|cell| matches!(cell, Cell::Text(_) | Cell::Null)) =>
-            {
+            Op::Text if all(input, |cell| matches!(cell, Cell::Text(_) | Cell::Null)) => {
                 return input.clone();
             }
             Op::Text => map(input, |value, out| out.store(Scalar::Text(&plain.text(value)))),

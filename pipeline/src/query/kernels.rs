@@ -9,7 +9,7 @@ use tidemill_core::{Number, Value};
 use super::expr::{Comparison, Function};
 use super::scalar;
 use crate::format::number::short_decimal;
-use crate::time::TimeReader;
+use crate::time::{TimeReader, epoch};
 
 pub(super) fn constant(value: &Value, rows: usize) -> Arc<Column> {
     Column::repeat(value.as_scalar().unwrap_or(Scalar::Null), rows).into()
@@ -67,8 +67,15 @@ pub(super) fn pair(
     }
 }
 
+/// Whether every cell passes `test`. Eight to a turn halves the instructions.
+#[inline(always)]
+pub(super) fn all(column: &Column, test: impl Fn(&Cell) -> bool) -> bool {
+    let (turns, rest) = column.cells().as_chunks::<8>();
+    turns.iter().all(|cells| cells.iter().all(&test)) && rest.iter().all(test)
+}
+
 pub(super) fn has_text(column: &Column) -> bool {
-    column.cells().iter().any(|cell| matches!(cell, Cell::Text(_)))
+    !all(column, |cell| !matches!(cell, Cell::Text(_)))
 }
 
 pub(super) fn numerals(input: &Arc<Column>) -> Arc<Column> {
@@ -84,6 +91,32 @@ pub(super) fn numerals(input: &Arc<Column>) -> Arc<Column> {
         Scalar::Text(text) => out.store(scalar::numeral(text)),
         _ => out.store(value),
     }))
+}
+
+/// Reads the spellings of times that are common, and leaves the rest to `any`.
+#[inline(never)]
+pub(super) fn timestamps(
+    input: &Column,
+    times: &TimeReader,
+    mut any: impl FnMut(Scalar<'_>, &mut Column) -> Cell,
+) -> Column {
+    let (mut common, texts, by_magnitude) =
+        (times.common(), input.buffers(), times.is_by_magnitude());
+    let text = move |cell| if let Cell::Text(span) = cell { Some(texts.bytes(span)) } else { None };
+    let mut usual = move |_, cell| match cell {
+        Cell::Exact(0, count) if by_magnitude => epoch(count).ok().map(Cell::Timestamp),
+        _ => common(text(cell)?).map(Cell::Timestamp),
+    };
+    // The rows of a busy log mostly share their minute, and a loop for that alone is much shorter.
+    let shared_minute = || {
+        let minute = times.minute_of(text(*input.cells().first()?)?)?;
+        minute.read(text(*input.cells().last()?)?).and(Some(minute))
+    };
+    let Some(minute) = shared_minute() else { return map_after(input, usual, any) };
+    let quick = move |_, cell| minute.read(text(cell)?).map(Cell::Timestamp);
+    Column::derive(input, quick, |row, out| {
+        usual(row, input.cells()[row]).unwrap_or_else(|| single(input.get(row), out, &mut any))
+    })
 }
 
 /// `right` may have one cell for all rows.
@@ -117,9 +150,13 @@ pub(super) fn compare(
         |row: usize, out: &mut Column| pair(left.get(row), right.get(row.min(last)), out, general);
     match *others {
         [Cell::Exact(0, bound)] if matches!(left.cells(), [Cell::Exact(0, _), ..]) => {
+            // Those that fare as the bound itself does are a range, which takes one test.
+            let [below, at, above] = holds;
+            let least = if below == at { i64::MIN } else { bound };
+            let span = least.abs_diff(if above == at { i64::MAX } else { bound });
             let whole = move |_, cell| {
                 let Cell::Exact(0, units) = cell else { return None };
-                Some(Cell::Bool(holds[(units.cmp(&bound) as i8 + 1) as usize]))
+                Some(Cell::Bool((units.wrapping_sub(least) as u64 <= span) == at))
             };
             Column::derive(left, whole, |row, out| {
                 quick(row, left.cells()[row]).unwrap_or_else(|| slow(row, out))

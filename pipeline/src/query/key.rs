@@ -8,6 +8,8 @@ use std::sync::Arc;
 use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
+use super::kernels::all;
+
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
 const NULL: u8 = 0xf8;
@@ -22,7 +24,7 @@ const END: u8 = 0xff;
 pub(super) fn column(columns: &[Arc<Column>], rows: usize) -> Arc<Column> {
     let mut bytes = Vec::new();
     match columns {
-        [only] if only.cells().iter().all(|cell| matches!(cell, Cell::Text(_))) => only.clone(),
+        [only] if all(only, |cell| matches!(cell, Cell::Text(_))) => only.clone(),
         _ => Column::build(rows, |row, out| out.store(Scalar::Text(of(columns, row, &mut bytes))))
             .into(),
     }

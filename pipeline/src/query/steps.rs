@@ -13,7 +13,7 @@ use super::expr::{Aggregate, Expr, Folded, Op, Program};
 use super::lookup::Lookup;
 use super::render::Renderer;
 use super::saws::Saws;
-use super::{exports, key};
+use super::{exports, kernels, key};
 use crate::JobError;
 use crate::format::{Chunk, Decoded, Decoder};
 use crate::job::Notes;
@@ -224,10 +224,8 @@ impl Desk {
                 program.grouping.is_some() || program.ranking.selection.per_window.is_some();
             let closed = if waits { self.notes.watermark } else { time::EventTime::MIN };
             let is_timely = |cell: &Cell| matches!(*cell, Cell::Timestamp(at) if at >= closed);
-            let first = times.cells().iter().take_while(|it| is_timely(it)).count();
-            for (row, cell) in
-                (first..).zip(&times.cells()[first..]).filter(|(_, it)| !is_timely(it))
-            {
+            let suspects = if kernels::all(times, is_timely) { &[] } else { times.cells() };
+            for (row, cell) in suspects.iter().enumerate().filter(|(_, it)| !is_timely(it)) {
                 let why = match *cell {
                     Cell::Timestamp(at) if panes.of(at).late_from > closed => continue,
                     Cell::Timestamp(_)

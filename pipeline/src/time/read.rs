@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use tidemill_core::Number;
 
 use super::{DAY, EventTime, SECOND, from_timestamp};
+use crate::format::number;
 
 /// From the year 1 to two days before the end of 9999, as the calendar's own range ends.
 pub(crate) const RANGE: RangeInclusive<EventTime> =
@@ -109,15 +110,11 @@ impl TimeReader {
         let (enabled, utc) = (self.format.is_none(), self.zone == TimeZone::UTC);
         // Neighbouring rows share their date.
         let (mut known, mut known_in_log) = ((*b"1970-01-01", 0), (*b"01/Jan/1970", 0));
-        let mut known_minute = (*b"1970-01-01T00:00", 0);
+        let mut known_minute = Minute { text: *b"1970-01-01T00:00", start: 0 };
         #[inline(always)]
         move |text| {
-            if let Some((minute, rest)) = text.split_first_chunk()
-                && *minute == known_minute.0
-                && let Some(micros) =
-                    rest.try_into().ok().and_then(within_minute).filter(|_| enabled)
-            {
-                return Some(known_minute.1 + micros);
+            if let time @ Some(_) = known_minute.read(text).filter(|_| enabled) {
+                return time;
             }
             let (date, rest) = text.split_first_chunk::<10>().filter(|_| enabled)?;
             let Some(([b'T' | b' ', clock @ ..], rest)) = rest.split_first_chunk::<9>() else {
@@ -132,7 +129,7 @@ impl TimeReader {
             let time = known.1 + seconds_of_day(*clock)? * SECOND + fraction;
             match *zone {
                 [b'Z'] => {
-                    known_minute = (*text.first_chunk()?, time - time.rem_euclid(60 * SECOND));
+                    known_minute = Minute::of(text, time)?;
                     Some(time)
                 }
                 [] if utc => Some(time),
@@ -143,6 +140,11 @@ impl TimeReader {
                 _ => None,
             }
         }
+    }
+
+    /// The minute of `text`, if that can [read](Minute::read) it.
+    pub(crate) fn minute_of(&self, text: &[u8]) -> Option<Minute> {
+        Minute::of(text, self.common()(text)?).filter(|minute| minute.read(text).is_some())
     }
 
     fn any(&self, text: &str) -> Result<EventTime, TimeError> {
@@ -205,12 +207,28 @@ fn epoch_text(text: &[u8]) -> Option<EventTime> {
         .ok()
 }
 
-/// Reads `:59.999Z`, which is how JavaScript and most loggers end a time.
-#[inline(always)]
-fn within_minute(text: [u8; 8]) -> Option<i64> {
-    let digits = digits(text, *b":00.000Z", [0, 5, 9, 0, 9, 9, 9, 0])?;
-    // Without its point, it counts tens of microseconds.
-    Some(crate::format::number::value(digits & 0xff_ffff | digits >> 32 << 24) * 10)
+/// A minute in UTC, and how it is spelled.
+#[derive(Clone, Copy)]
+pub(crate) struct Minute {
+    text: [u8; 16],
+    start: EventTime,
+}
+
+impl Minute {
+    #[inline(always)]
+    fn of(text: &[u8], time: EventTime) -> Option<Minute> {
+        Some(Minute { text: *text.first_chunk()?, start: time - time.rem_euclid(60 * SECOND) })
+    }
+
+    /// Reads a time within it that ends like `:59.999Z`, as those of JavaScript and most loggers do.
+    #[inline(always)]
+    pub(crate) fn read(&self, text: &[u8]) -> Option<EventTime> {
+        let (minute, rest) = <&[u8; 24]>::try_from(text).ok()?.split_first_chunk()?;
+        (*minute == self.text).then_some(())?;
+        let digits = digits(*rest.first_chunk()?, *b":00.000Z", [0, 5, 9, 0, 9, 9, 9, 0])?;
+        // Without its point, it counts tens of microseconds.
+        Some(self.start + number::value(digits & 0xff_ffff | digits >> 32 << 24) * 10)
+    }
 }
 
 /// How far each byte of `text` is past that of `zeros`, if none is further than its `most`.

@@ -33,7 +33,7 @@ impl<S: Merge<Snapshot: Serialize + DeserializeOwned> + Default + 'static> SawCo
     }
 
     fn export(&self, slot: usize, out: &mut Vec<u8>) -> Result<(), JobError> {
-        Ok(postcard::to_io(&self[slot].export(), out).map(drop)?)
+        Ok(wire::put(out, &self[slot].export())?)
     }
 
     fn merge(&mut self, slot: usize, bytes: &mut &[u8]) -> Result<(), JobError> {

@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+use postcard::ser_flavors::Flavor;
+use serde::Serialize;
+
 use super::{Groups, SawColumn};
 use crate::JobError;
 use crate::time::EventTime;
@@ -92,6 +95,37 @@ pub(crate) fn split_by_owner<S: SawColumn>(
     (0..=u8::MAX).zip(&mut runs).for_each(|(shard, (end, run))| flush(shard, *end, run));
     groups.clear();
     Ok(owned)
+}
+
+/// Appends `value` in postcard's form.
+#[inline(always)]
+pub(crate) fn put(out: &mut Vec<u8>, value: &impl Serialize) -> postcard::Result<()> {
+    struct Appending<'a>(&'a mut Vec<u8>);
+
+    impl Flavor for Appending<'_> {
+        type Output = ();
+
+        #[inline(always)]
+        fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+            self.try_extend(&[byte])
+        }
+
+        #[inline(always)]
+        fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+            // A number has just been written a byte at a time, and one wide load of it would stall.
+            match bytes.len() {
+                ..8 => bytes.iter().for_each(|byte| self.0.push(*byte)),
+                _ => self.0.extend_from_slice(bytes),
+            }
+            Ok(())
+        }
+
+        fn finalize(self) -> postcard::Result<()> {
+            Ok(())
+        }
+    }
+
+    postcard::serialize_with_flavor(value, Appending(out))
 }
 
 #[inline]
