@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest
     # Debian has Chromium as a plain package. The tests make network namespaces of their own.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       options: --cap-add SYS_ADMIN --cap-add NET_ADMIN
     timeout-minutes: 30
     steps:

@@ -172,7 +172,7 @@ impl Coordinator {
         identity: Option<String>,
         service: impl Service,
     ) -> Result<(Offered, Vec<String>), PublicationError> {
-        is_valid(&name.1).then_some(()).ok_or(PublicationError::BadName)?;
+        is_valid(&name.1).ok_or(PublicationError::BadName)?;
         let (address, route) = (self.listen().await?, self.0.router.add(service));
         let offer = Offer {
             name: name.clone(),
@@ -188,7 +188,7 @@ impl Coordinator {
 
     /// Lists this job as a user of `name`, and follows what has it.
     pub(crate) fn follow(&self, name: &Name, reader: &str) -> Result<Claim, SubscriptionError> {
-        is_valid(&name.1).then_some(()).ok_or(SubscriptionError::BadName)?;
+        is_valid(&name.1).ok_or(SubscriptionError::BadName)?;
         Ok(self.claim(Entry::Use { name: name.clone(), reader: reader.to_owned() }))
     }
 

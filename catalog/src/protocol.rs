@@ -12,44 +12,18 @@ use crate::{Description, Kind};
 /// Begins each request, and names the protocol's version.
 pub(crate) const MAGIC: &[u8] = b"catalog1";
 
+/// Postcard names a cause as it would to a programmer, so this says what it is the cause of.
+pub(crate) fn undecodable(why: impl std::fmt::Debug) -> String {
+    format!("the bytes do not decode as this type: {why:?}")
+}
+
 pub(crate) fn encode(prefix: &[u8], body: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(body, prefix.to_vec()).expect("the protocol's types have known lengths")
-}
-
-/// Postcard's own writers make a call for each byte.
-struct Appender<'a>(&'a mut Vec<u8>);
-
-impl postcard::ser_flavors::Flavor for Appender<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        match *bytes {
-            // Most numbers and lengths are one byte, which needs no call.
-            [byte] => self.0.push(byte),
-            _ => self.0.extend_from_slice(bytes),
-        }
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
-}
-
-#[inline(always)]
-pub(crate) fn append(body: &impl Serialize, out: &mut Vec<u8>) -> postcard::Result<()> {
-    postcard::serialize_with_flavor(body, Appender(out))
+    postcard::serialize_with_flavor(body, prefix.to_vec())
+        .expect("the protocol's types have known lengths")
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(body, _)| body)
+    postcard::from_bytes_exact(bytes).ok()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

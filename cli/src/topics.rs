@@ -65,7 +65,7 @@ pub(crate) fn publish(
         );
         for (place, number) in chunk.records().zip(&mut numbers) {
             let line = &lines[place.clone()];
-            let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+            let row = line.trim_prefix("\u{feff}".as_bytes()).trim_ascii();
             let is_sure = row.starts_with(b"{") && !doubtful.contains(&place.start);
             match (!is_sure).then(|| serde_json::from_slice::<&RawValue>(row)) {
                 Some(Err(_)) if row.is_empty() => {}

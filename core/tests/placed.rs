@@ -1,5 +1,6 @@
 //! Plans with hosts and caches, within one process.
 
+use std::assert_matches;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -106,7 +107,7 @@ fn a_chain_on_one_host_is_one_dispatch_and_takes_only_what_it_reads() {
     let options = RunOptions::default().transport("far", far.clone());
     let output = Executor::inline().run(&plan, &registry, Value::Null, options).unwrap();
     assert_eq!(output.get("e"), Some(&7.into()));
-    assert!(matches!(far.1.lock().unwrap()[..], [..100]));
+    assert_matches!(far.1.lock().unwrap()[..], [..100]);
 }
 
 #[test]

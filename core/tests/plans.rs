@@ -1,5 +1,6 @@
 //! The executor against a sequential walk, and the ways in which a run can fail.
 
+use std::assert_matches;
 use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -105,10 +106,10 @@ fn a_panic_ends_the_run_and_names_the_node() {
         RunOptions::default().watcher(watcher),
     );
     assert_eq!(error.unwrap_err().to_string(), "node \"broken\" failed: panicked: oh no");
-    assert!(matches!(
+    assert_matches!(
         facts.lock().unwrap()[..],
         [Fact::Ran { .. }, Fact::Failed { .. }, Fact::Finished { succeeded: false }]
-    ));
+    );
 }
 
 #[test]

@@ -31,16 +31,14 @@ impl<T: DeserializeOwned> ValueDecoder<T> for Json {
 
 impl<T: Serialize> ValueEncoder<T> for Postcard {
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodingError> {
-        Ok(postcard::to_io(value, out).map(drop)?)
+        Ok(postcard::serialize_with_flavor(value, out)?)
     }
 }
 
 impl<T: DeserializeOwned> ValueDecoder<T> for Postcard {
     fn decode(&self, bytes: &[u8]) -> Result<T, CodingError> {
-        match postcard::take_from_bytes(bytes)? {
-            (value, []) => Ok(value),
-            (_, rest) => Err(format!("{} bytes are left over", rest.len()).into()),
-        }
+        Ok(postcard::from_bytes_exact(bytes)
+            .map_err(|why| format!("the bytes do not decode as this type: {why:?}"))?)
     }
 }
 

@@ -115,8 +115,19 @@ impl From<SawError> for JobError {
     }
 }
 
-impl From<postcard::Error> for JobError {
-    fn from(error: postcard::Error) -> Self {
-        JobError::Failed(format!("saved state does not fit its type: {error}"))
+/// Why postcard cannot read some bytes.
+pub(crate) type Unreadable = postcard::DeserializerError<postcard::UnexpectedEnd, !>;
+/// Why postcard cannot write a value.
+pub(crate) type Unwritable = postcard::SerializerError<!, !>;
+
+impl From<Unreadable> for JobError {
+    fn from(error: Unreadable) -> Self {
+        JobError::Failed(format!("saved state does not fit its type: {error:?}"))
+    }
+}
+
+impl From<Unwritable> for JobError {
+    fn from(error: Unwritable) -> Self {
+        JobError::Failed(format!("state cannot be saved: {error}"))
     }
 }

@@ -1,6 +1,7 @@
 //! The commit protocol, through the typed API: a source and a saw of the test's own, and a store
 //! and a sink that fail as real ones can.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -347,7 +348,7 @@ fn a_job_that_loses_a_commit_stops_and_writes_nothing() {
         rival.take().map(|rival| rival.run(Rows::new(&rival_rows, 7), 1, usize::MAX).unwrap());
     });
     let frozen = job.state(State::new(machine.clone()), "sums").run(|| Sums);
-    assert!(matches!(frozen, Err(JobError::Fenced(_))), "{frozen:?}");
+    assert_matches!(frozen, Err(JobError::Fenced(_)));
     assert_eq!(machine.text(0), model(&rows, 7).0);
 }
 
@@ -360,5 +361,5 @@ fn a_panic_on_one_worker_ends_the_job() {
         Sums
     };
     let job = Job::new(Rows::new(&[(0, 0, 0)], 1), File(Machine::default(), 0));
-    assert!(matches!(job.workers(3.try_into().unwrap()).run(logic), Err(JobError::Failed(_))));
+    assert_matches!(job.workers(3.try_into().unwrap()).run(logic), Err(JobError::Failed(_)));
 }

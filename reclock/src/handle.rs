@@ -90,9 +90,7 @@ impl<F: Timestamp, T: Target, J: Journal> RemapHandle<F, T, J> {
             handle.remap.check(&batch)?;
             Ok(Some(Entry { whole: false, batch, holds: handle.holds.clone() }))
         });
-        Ok(outcome?
-            .then_some(())
-            .ok_or_else(|| UpperMismatch { actual: self.remap.upper().to_vec() }))
+        Ok(outcome?.ok_or_else(|| UpperMismatch { actual: self.remap.upper().to_vec() }))
     }
 
     /// Keeps times at and beyond `since` apart for `reader`, until it holds again or releases.
@@ -154,7 +152,7 @@ impl<F: Timestamp, T: Target, J: Journal> RemapHandle<F, T, J> {
     ) -> Result<bool, ReclockError> {
         for _ in 0..crate::minter::ATTEMPTS_MAX {
             let Some(entry) = make(self)? else { return Ok(false) };
-            let bytes = postcard::to_extend(&entry, vec![FORMAT_VERSION])
+            let bytes = postcard::serialize_with_flavor(&entry, vec![FORMAT_VERSION])
                 .map_err(|error| ReclockError::Invalid(error.to_string()))?;
             if self.journal.compare_and_append(self.next, &[&bytes])? == Appended::Done {
                 self.absorb(entry, self.next)?;

@@ -90,7 +90,7 @@ fn encode(reply: Reply, translate: Translate) -> (Vec<u8>, Vec<Bytes>) {
 }
 
 fn append(body: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
-    postcard::to_extend(body, bytes).expect("the protocol's types have known lengths")
+    postcard::serialize_with_flavor(body, bytes).expect("the protocol's types have known lengths")
 }
 
 fn decode(reply: Bytes) -> Option<Reply> {

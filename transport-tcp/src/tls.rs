@@ -67,9 +67,7 @@ struct Pinned(SubjectPublicKeyInfoDer<'static>, WebPkiSupportedAlgorithms);
 
 impl Pinned {
     fn check(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
-        (**presented == *self.0)
-            .then_some(())
-            .ok_or(CertificateError::ApplicationVerificationFailure.into())
+        (**presented == *self.0).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 }
 

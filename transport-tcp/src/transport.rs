@@ -115,7 +115,7 @@ pub fn host_service(config: &Config, station: Station) -> impl Service + use<> {
             let (send, cancel) = (responder.notes(), cargo.cancel.clone());
             // A caller that has fallen too far behind gets no result with facts missing from it.
             let tell = move |fact: &Fact, host: Option<&Host>| {
-                postcard::to_stdvec(&(fact, host))
+                postcard::to_vec(&(fact, host))
                     .ok()
                     .and_then(|note| send(note).ok())
                     .unwrap_or_else(|| cancel.cancel());
@@ -157,12 +157,11 @@ fn encode(body: &impl Serialize, what: &str) -> Result<Vec<u8>, TransportError> 
             "{what}, which nests too deeply or has too many parts,"
         ))
     };
-    postcard::to_io(body, Vec::with_capacity(256)).map_err(too_large)
+    postcard::serialize_with_flavor(body, Vec::with_capacity(256)).map_err(too_large)
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    match postcard::take_from_bytes(bytes) {
-        Ok((body, [])) => Ok(body),
-        _ => Err("a message is no part of a dispatch, or holds a value past the limits".to_owned()),
-    }
+    postcard::from_bytes_exact(bytes).map_err(|_| {
+        "a message is no part of a dispatch, or holds a value past the limits".to_owned()
+    })
 }

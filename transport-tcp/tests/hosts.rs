@@ -1,5 +1,6 @@
 //! Dispatches to a host that is a process of its own: this test program, started again.
 
+use std::assert_matches;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
@@ -142,7 +143,7 @@ fn a_killed_host_is_named_and_the_next_dispatch_reconnects() {
     let far = Far::start();
     let (options, address, folder) = (far.options(), far.address.clone(), far.folder.clone());
     let result = hang(&far, &options, || far.signal("KILL"));
-    assert!(matches!(cause(result), TransportError::Interrupted(_)));
+    assert_matches!(cause(result), TransportError::Interrupted(_));
     drop(far);
     let _again = Far::start_at(&address, folder);
     assert_eq!(run(&["echo"], &options).unwrap(), 7.into());
@@ -173,7 +174,7 @@ fn facts_and_other_calls_come_during_a_dispatch_and_cancelling_reaches_the_node(
         assert_eq!(run(&["echo"], &plain).unwrap(), 7.into());
         cancel.cancel();
     });
-    assert!(matches!(result, Err(RunError::Cancelled)), "{result:?}");
+    assert_matches!(result, Err(RunError::Cancelled));
     far.says("called off");
 }
 
@@ -220,16 +221,13 @@ fn a_chain_is_one_dispatch_and_what_it_does_not_read_stays_home() {
 fn an_opaque_value_stays_on_its_host() {
     let far = Far::start();
     assert_eq!(run(&["make", "read"], &far.options()).unwrap(), false.into());
-    assert!(matches!(cause(run(&["make"], &far.options())), TransportError::CannotTravel(_)));
+    assert_matches!(cause(run(&["make"], &far.options())), TransportError::CannotTravel(_));
 
     let (mut graph, mut home) = (Graph::new(), Registry::new());
     graph.chain(["make", "read"]).chain(["make", "here"]);
     let plan = Plan::placed(&graph, Placement::new().on("far", ["make", "read"])).unwrap();
     let error = Executor::inline().run(&plan, home.insert("here", Ok), Value::Null, far.options());
-    assert!(
-        matches!(&error, Err(RunError::Lost { producer, reader }) if (&**producer, &**reader) == ("make", "here")),
-        "{error:?}"
-    );
+    assert_matches!(&error, Err(RunError::Lost { producer, reader }) if (&**producer, &**reader) == ("make", "here"));
 }
 
 #[test]
@@ -267,13 +265,12 @@ fn nested_request(far: &Far, depth: usize) -> Vec<u8> {
     let record = move |request: Vec<u8>, _: Responder| tell.send(request).unwrap();
     let recorder = Server::bind("127.0.0.1:0", &far.config, record).unwrap();
     run(&["echo"], &reaching(TcpTransport::new(recorder.address(), &far.config))).unwrap_err();
-    let (request, input) =
-        (requests.recv().unwrap(), postcard::to_stdvec(&Value::from(7)).unwrap());
+    let (request, input) = (requests.recv().unwrap(), postcard::to_vec(&Value::from(7)).unwrap());
     let at = request.windows(input.len()).position(|bytes| bytes == input).unwrap();
     let mut list = Vec::new();
     Value::from(vec![Value::Null]).encode(&mut list).unwrap();
     let null = list.pop().unwrap();
-    let nested = postcard::to_stdvec(&[list.repeat(depth), vec![null]].concat()).unwrap();
+    let nested = postcard::to_vec(&[list.repeat(depth), vec![null]].concat()).unwrap();
     [&request[..at], &nested, &request[at + input.len()..]].concat()
 }
 
@@ -296,7 +293,7 @@ fn bad_input_closes_its_own_link_with_a_reason_and_others_carry_on() {
         assert_eq!(run(&["echo"], &options).unwrap(), 7.into());
         far.says(reason);
         let end = socket.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-        assert!(matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
+        assert_matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset));
     }
 
     let client = Client::new(&far.address, &far.config);
@@ -310,7 +307,7 @@ fn bad_input_closes_its_own_link_with_a_reason_and_others_carry_on() {
     }
 
     let stranger = TcpTransport::new(&far.address, &Config::new(ClusterKey::generate().unwrap()));
-    assert!(matches!(cause(run(&["echo"], &reaching(stranger))), TransportError::Refused(_)));
+    assert_matches!(cause(run(&["echo"], &reaching(stranger))), TransportError::Refused(_));
     far.says("different cluster keys");
     assert_eq!(run(&["echo"], &options).unwrap(), 7.into());
 }

@@ -1,5 +1,6 @@
 //! The law of plans over sockets, and what an onlooker sees of a link.
 
+use std::assert_matches;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
@@ -71,9 +72,7 @@ fn replies_that_outrun_the_link_wait_their_turn() {
     let client = Client::new(server.address(), &config);
     let calls: Vec<_> = (0..24).map(|_| client.call(Vec::new(), deadline, None).unwrap()).collect();
     for mut call in calls {
-        assert!(
-            matches!(call.next(deadline, None).unwrap(), Answer::Reply(reply) if reply.len() == 3 << 20)
-        );
+        assert_matches!(call.next(deadline, None).unwrap(), Answer::Reply(reply) if reply.len() == 3 << 20);
     }
 }
 
@@ -135,9 +134,7 @@ fn is_readable(ip: &str, config: &Config) -> bool {
     assert_eq!(call(&stranger, b"uninvited".into()).err(), Some(LinkError::WrongKey));
     for repeats in [1, 300_000] {
         let request = b"a secret".repeat(repeats);
-        assert!(
-            matches!(call(config, request.clone()), Ok(Answer::Reply(echo)) if echo == request)
-        );
+        assert_matches!(call(config, request.clone()), Ok(Answer::Reply(echo)) if echo == request);
     }
     assert_eq!(served.load(Ordering::Relaxed), 2);
     seen.lock().unwrap().windows(8).any(|bytes| bytes == b"a secret")

@@ -62,7 +62,7 @@ pub fn seeds() -> Seeds {
     for more in ["", "{\"t\":36,\"a\":\"one\",\"n\":1,\"x\":2}\n"] {
         std::fs::write("in.jsonl", [ROWS, more].concat()).unwrap();
         run(journal.clone(), Mode::CatchUp);
-        seeds.push(postcard::to_stdvec(&journal.read(0, usize::MAX).unwrap().entries).unwrap());
+        seeds.push(postcard::to_vec(&journal.read(0, usize::MAX).unwrap().entries).unwrap());
     }
     assert!(seeds.iter().all(|seed| names_no_other_path(seed)));
     seeds

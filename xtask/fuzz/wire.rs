@@ -79,5 +79,5 @@ pub fn plan_seeds() -> Seeds {
     let mut cargo = Cargo { input: 7.into(), wanted: vec!["b".into(), "d".into()], ..Cargo::default() };
     cargo.placement.on("far", ["a", "b", "d"]).on("other", ["c"]);
     cargo.known.insert("a".into(), "known".into());
-    vec![postcard::to_stdvec(&(graph, cargo)).unwrap()]
+    vec![postcard::to_vec(&(graph, cargo)).unwrap()]
 }

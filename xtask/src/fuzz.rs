@@ -67,7 +67,7 @@ fn build(folder: &Path) -> Result<PathBuf> {
         bytes = "1"
         foldhash = "0.2"
         libfuzzer-sys = "0.4"
-        postcard = {{ version = "1", features = ["use-std"] }}
+        postcard = {{ version = "2", features = ["std"] }}
         {}"#,
         root.join("xtask/fuzz/main.rs"),
         ["core", "pipeline", "transport-tcp"].map(ours).join("\n"),

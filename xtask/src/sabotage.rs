@@ -87,8 +87,6 @@ fn failures(workspace: &Path, tests: &str) -> Result<Vec<String>> {
     ensure!(printed.contains("test result"), "{}", String::from_utf8_lossy(&ran.stderr));
     Ok(printed
         .lines()
-        .filter_map(|line| {
-            Some(line.strip_prefix("test ")?.strip_suffix(" ... FAILED")?.to_owned())
-        })
+        .filter_map(|line| Some(line.strip_circumfix("test ", " ... FAILED")?.to_owned()))
         .collect())
 }

@@ -86,7 +86,7 @@ impl Coordinator {
         let (encoded, encoded_stream) = builder.new_output::<Vec<ByteBuf>>();
         let (mut passed, mut encoded) = (OutputBuilder::from(passed), OutputBuilder::from(encoded));
         let encode = move |row: &D| {
-            let bytes = postcard::to_stdvec(row).map(ByteBuf::from);
+            let bytes = postcard::to_vec(row).map(ByteBuf::from);
             let refusal = |why| PublicationError::Refused(format!("a row cannot be sent: {why}"));
             coordinator.0.workers.check(bytes.map_err(refusal))
         };

@@ -208,7 +208,7 @@ mod tests {
     #[test]
     fn any_value_prints_as_serde_json_would() {
         fn check<T: Serialize + Deserialize<'static>>(value: T) {
-            let (bytes, mut json) = (postcard::to_stdvec(&value).unwrap(), Vec::new());
+            let (bytes, mut json) = (postcard::to_vec(&value).unwrap(), Vec::new());
             let description = Description::of::<T>().unwrap();
             assert_eq!(description.write_json(&bytes, &mut json), Some(&[][..]));
             assert_eq!(String::from_utf8(json).unwrap(), serde_json::to_string(&value).unwrap());

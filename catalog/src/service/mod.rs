@@ -57,7 +57,9 @@ impl Form {
     #[inline]
     fn write(self, body: &impl serde::Serialize, out: &mut Vec<u8>) -> Result<(), String> {
         match self {
-            Form::Postcard => crate::protocol::append(body, out).map_err(|why| why.to_string()),
+            Form::Postcard => {
+                postcard::serialize_with_flavor(body, out).map_err(|why| why.to_string())
+            }
             Form::Json => serde_json::to_writer(out, body).map_err(|why| why.to_string()),
         }
     }
@@ -65,7 +67,7 @@ impl Form {
     #[inline]
     fn read<T: serde::de::DeserializeOwned>(self, body: &[u8]) -> Result<T, String> {
         match self {
-            Form::Postcard => postcard::from_bytes(body).map_err(|why| why.to_string()),
+            Form::Postcard => postcard::from_bytes(body).map_err(crate::protocol::undecodable),
             Form::Json => serde_json::from_slice(body).map_err(|why| why.to_string()),
         }
     }

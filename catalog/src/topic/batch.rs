@@ -11,7 +11,7 @@ use tidemill_relay::Bytes;
 
 use super::{Columns, Json, message};
 use crate::SubscriptionError;
-use crate::protocol::append;
+use crate::protocol::undecodable;
 
 /// Rows of `D` at one time. They are decoded when they are asked for.
 #[derive(Debug)]
@@ -81,7 +81,7 @@ impl<T, D> Batch<T, D> {
         let mut rows = postcard::Deserializer::from_bytes(&self.payload);
         (0..self.rows)
             .try_for_each(|_| R::deserialize(&mut rows).map(&mut take))
-            .map_err(|why| self.misfit(why))
+            .map_err(|why| self.misfit(undecodable(why)))
     }
 }
 
@@ -117,7 +117,9 @@ pub(super) fn columns_as_rows<D: Columnar + Serialize>(message: &[u8]) -> Vec<u8
         let (columns, mut rows) =
             (view::<D>(payload, &aligned).ok()?, Vec::with_capacity(payload.len()));
         (0..columns.len())
-            .try_for_each(|row| append(&D::into_owned(columns.get(row)), &mut rows))
+            .try_for_each(|row| {
+                postcard::serialize_with_flavor(&D::into_owned(columns.get(row)), &mut rows)
+            })
             .ok()?;
         message::seal(&mut rows, tag, &label);
         Some(rows)

@@ -1,5 +1,6 @@
 //! Publishing, for programs that send by hand.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,6 @@ use super::message::{self, Label, Tag, wire};
 use super::sending::{ROW_BYTES_MAX, Topic, too_large};
 use super::{Columns, Json, Payload, PublishOptions, RemoteTimestamp};
 use crate::coordinator::finish;
-use crate::protocol::append;
 use crate::{Coordinator, PublicationError};
 
 /// A batch goes out once it has this much.
@@ -195,10 +195,10 @@ impl<T: RemoteTimestamp, D> Publisher<T, D> {
 
     /// Adds `rows` rows to the batch, or nothing.
     #[inline(always)]
-    fn add(
+    fn add<E: Display>(
         &mut self,
         rows: usize,
-        write: impl FnOnce(&mut Vec<u8>) -> postcard::Result<()>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Sent {
         let before = self.batch.len();
         match write(&mut self.batch) {
@@ -211,7 +211,7 @@ impl<T: RemoteTimestamp, D> Publisher<T, D> {
     }
 
     #[cold]
-    fn take_back(&mut self, len: usize, error: Option<postcard::Error>) -> PublicationError {
+    fn take_back(&mut self, len: usize, error: Option<impl Display>) -> PublicationError {
         self.batch.truncate(len);
         error.map_or_else(too_large, |why| {
             PublicationError::Refused(format!("a row cannot be sent: {why}"))
@@ -227,7 +227,7 @@ impl<T: RemoteTimestamp, D: Serialize> Publisher<T, D> {
         }
         self.add(1, |batch| {
             batch.extend_from_slice(row);
-            Ok(())
+            Ok::<_, !>(())
         })
     }
 
@@ -248,7 +248,7 @@ impl<T: RemoteTimestamp, D: Serialize> Publisher<T, D> {
         } else if !self.has_room_at(time) {
             self.start_batch_now(time)?;
         }
-        self.add(1, |batch| append(row, batch))
+        self.add(1, |batch| postcard::serialize_with_flavor(row, batch))
     }
 
     /// The async form of [`send`](Self::send).
@@ -264,10 +264,7 @@ impl<T: RemoteTimestamp, D: Columnar> Publisher<T, Columns<D>> {
     /// Sends `columns` at `time`, as one batch.
     pub fn send_columns(&mut self, time: &T, columns: BorrowedOf<'_, D>) -> Sent {
         self.start_batch_now(time)?;
-        self.add(columns.len(), |batch| {
-            columnar::bytes::indexed::write(batch, &columns)
-                .map_err(|_| postcard::Error::SerializeBufferFull)
-        })?;
+        self.add(columns.len(), |batch| columnar::bytes::indexed::write(batch, &columns))?;
         self.flush().inspect_err(|_| (self.batch, self.rows) = Default::default())
     }
 }
@@ -275,7 +272,7 @@ impl<T: RemoteTimestamp, D: Columnar> Publisher<T, Columns<D>> {
 impl<T: RemoteTimestamp> Publisher<T, Json> {
     /// Sends one line of JSON at `time`. Subscribers find out if it is not JSON.
     pub fn send_line(&mut self, time: &T, line: &[u8]) -> Sent {
-        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let line = line.trim_suffix(b"\n");
         if line.contains(&b'\n') {
             return Err(PublicationError::Refused("a line holds a line feed".to_owned()));
         } else if !self.has_room_at(time) {
@@ -284,7 +281,7 @@ impl<T: RemoteTimestamp> Publisher<T, Json> {
         self.add(1, |batch| {
             batch.extend_from_slice(line);
             batch.push(b'\n');
-            Ok(())
+            Ok::<_, !>(())
         })
     }
 }

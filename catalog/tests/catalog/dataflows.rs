@@ -1,5 +1,6 @@
 //! Topics between timely computations.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -83,10 +84,10 @@ fn a_job_that_fails_fails_its_subscribers_and_never_looks_finished() {
         count(cluster.0.job("counter"), Partition::Merge, true).unwrap_err().to_string(),
         "a fault"
     );
-    assert!(matches!(
+    assert_matches!(
         reader.join().unwrap(),
         Err(ExecuteError::Subscription(SubscriptionError::Abandoned(..)))
-    ));
+    );
 }
 
 #[test]

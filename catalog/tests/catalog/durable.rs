@@ -1,5 +1,6 @@
 //! Named subscribers, and topics on journals.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use tidemill_catalog::{
@@ -71,7 +72,7 @@ fn a_publisher_that_dies_within_a_time_and_replays_sends_each_row_once() {
     send(&mut publisher, [3]);
     assert_eq!(through(&mut watcher, 2), Ok(vec![0, 1, 2]));
     drop(publisher);
-    assert!(matches!(watcher.receive(LONG), Ok(Some(Event::Unreachable { .. }))));
+    assert_matches!(watcher.receive(LONG), Ok(Some(Event::Unreachable { .. })));
     assert_eq!(watcher.frontier().elements(), [3]);
 
     let mut publisher = durable(&cluster, &journal, 0);
@@ -130,10 +131,10 @@ fn a_journal_takes_its_name_back_but_not_another_type() {
     send_whole(&mut frozen, 0..1);
     frozen.sync().unwrap();
     drop(durable(&cluster, &journal, 0));
-    assert!(matches!(
+    assert_matches!(
         frozen.advance_to(2).and_then(|()| frozen.sync()),
         Err(PublicationError::Journal(_))
-    ));
+    );
     let other = cluster
         .job("other")
         .publisher::<u64, i64>("t", PublishOptions::durable(move |_| Ok(journal.clone())));

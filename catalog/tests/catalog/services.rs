@@ -1,5 +1,6 @@
 //! Services and their clients.
 
+use std::assert_matches;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -25,11 +26,11 @@ fn a_services_errors_are_not_the_links() {
         block_on(client.call_async(DIVIDE, &(6, 0), LONG), None),
         Some(Err(CallError::Service("by zero".into())))
     );
-    assert!(matches!(client.call(DIVIDE, &(i64::MIN, -1), LONG), Err(CallError::Interrupted(_))));
+    assert_matches!(client.call(DIVIDE, &(i64::MIN, -1), LONG), Err(CallError::Interrupted(_)));
     let other = client.call(Method::<(i64, i64), u64, String>::new("divide"), &(6, 3), LONG);
     assert_eq!(other, Err(CallError::WrongType("in its reply, it is i64, and not u64".into())));
     assert_eq!(client.call_json("divide", &json!([8, 2]), LONG), Ok(json!(4)));
-    assert!(matches!(client.call_json("divide", &json!("8"), LONG), Err(CallError::WrongType(_))));
+    assert_matches!(client.call_json("divide", &json!("8"), LONG), Err(CallError::WrongType(_)));
     assert_eq!(
         client.call_json("add", &json!(1), LONG),
         Err(CallError::UnknownMethod("add".into(), vec!["divide".into()]))

@@ -1,5 +1,6 @@
 //! Topics in memory.
 
+use std::assert_matches;
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::thread;
@@ -38,8 +39,8 @@ fn a_late_subscriber_gets_each_time_whole_or_not_at_all() {
     send(&mut publisher, [4, 5, 6, 7]);
     publisher.advance_to(8).unwrap();
     assert_eq!(through(&mut subscription, 7), Ok(vec![7]));
-    assert!(matches!(publisher.send(&7, &7), Err(PublicationError::Refused(_))));
-    assert!(matches!(publisher.advance_to(7), Err(PublicationError::Refused(_))));
+    assert_matches!(publisher.send(&7, &7), Err(PublicationError::Refused(_)));
+    assert_matches!(publisher.advance_to(7), Err(PublicationError::Refused(_)));
 }
 
 #[test]
@@ -102,7 +103,7 @@ fn rows_columns_and_json_are_read_as_each_other() {
     json.send_line(&0, line.as_bytes()).and_then(|()| json.advance_to(1)).unwrap();
 
     typed.into_iter().for_each(|mut it| assert_eq!(through(&mut it, 0).unwrap(), orders));
-    any.into_iter().for_each(|mut it| assert!(matches!(it.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.lines() == line.as_bytes())));
+    any.into_iter().for_each(|mut it| assert_matches!(it.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.lines() == line.as_bytes()));
     let Ok(Some(Event::Batch(batch))) = flat.receive(LONG) else { panic!("there is no batch") };
     assert_eq!(
         (batch.columns().unwrap().id, Order::into_owned(batch.columns().unwrap().get(0))),
@@ -116,8 +117,8 @@ fn rows_may_borrow_and_be_large() {
     let (mut publisher, mut subscription) =
         (cluster.publisher::<&'static str>("t"), cluster.subscribe::<&'static str>("t"));
     let text = "x".repeat(17 << 20);
-    assert!(matches!(publisher.send_borrowed(&0, &&text[..]), Err(PublicationError::Refused(_))));
-    assert!(matches!(publisher.send_borrowed(&0, &7), Err(PublicationError::Refused(_))));
+    assert_matches!(publisher.send_borrowed(&0, &&text[..]), Err(PublicationError::Refused(_)));
+    assert_matches!(publisher.send_borrowed(&0, &7), Err(PublicationError::Refused(_)));
     publisher.send_borrowed(&0, &&text[..10_000_000]).and_then(|()| publisher.flush()).unwrap();
     let Ok(Some(Event::Batch(batch))) = subscription.receive(LONG) else {
         panic!("there is no batch")
@@ -161,17 +162,15 @@ fn a_topic_that_is_not_drained_is_an_error_at_both_ends() {
     let cluster = Cluster::new();
     let (mut publisher, mut slow) = (cluster.publisher("t"), cluster.subscribe::<u64>("t"));
     send(&mut publisher, [0]);
-    assert!(
-        matches!(publisher.finish(Duration::from_millis(50)), Err(PublicationError::Undrained(who)) if who.len() == 1)
-    );
+    assert_matches!(publisher.finish(Duration::from_millis(50)), Err(PublicationError::Undrained(who)) if who.len() == 1);
     assert_eq!(cluster.job("observer").catalog().unwrap().names(Kind::Topic).count(), 0);
     drop(publisher);
-    assert!(matches!(through(&mut slow, 0), Err(SubscriptionError::Abandoned(..))));
+    assert_matches!(through(&mut slow, 0), Err(SubscriptionError::Abandoned(..)));
 
     let (dropped, mut subscription) =
         (cluster.publisher::<u64>("u"), cluster.subscribe::<u64>("u"));
     drop(dropped);
-    assert!(matches!(through(&mut subscription, 0), Err(SubscriptionError::Abandoned(..))));
+    assert_matches!(through(&mut subscription, 0), Err(SubscriptionError::Abandoned(..)));
 }
 
 #[test]
@@ -212,9 +211,7 @@ fn a_large_row_over_a_slow_link_is_no_silence() {
     let mut subscription =
         Coordinator::connect(near).unwrap().subscribe::<u64, String>("t", false).unwrap();
     publisher.send(&0, &"x".repeat(10_000_000)).and_then(|()| publisher.flush()).unwrap();
-    assert!(
-        matches!(subscription.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.rows().unwrap()[0].len() == 10_000_000)
-    );
+    assert_matches!(subscription.receive(LONG), Ok(Some(Event::Batch(batch))) if batch.rows().unwrap()[0].len() == 10_000_000);
 }
 
 #[test]

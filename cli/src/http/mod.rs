@@ -5,7 +5,6 @@ mod coordinator;
 mod job;
 mod metrics;
 
-use std::convert::Infallible;
 use std::net::{TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
@@ -90,7 +89,7 @@ async fn accept(
         };
         let (access, subject) = (access.clone(), subject.clone());
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &access, &*subject)))
+            std::future::ready(Ok::<_, !>(answer(&request, &access, &*subject)))
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).keep_alive(false).max_buf_size(REQUEST_BYTES_MAX);

@@ -179,7 +179,7 @@ impl Merge for Sum {
     #[inline(always)]
     fn merge(&mut self, snapshot: Sum) -> Result<(), SawError> {
         if let Some(scale) = snapshot.scale {
-            (scale <= Number::SCALE_MAX).then_some(()).ok_or(SawError::Malformed)?;
+            (scale <= Number::SCALE_MAX).ok_or(SawError::Malformed)?;
             self.add_exact(snapshot.units, scale);
         }
         snapshot.rest.map_or(Ok(()), |theirs| self.merge_rest(&theirs))

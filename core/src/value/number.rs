@@ -138,6 +138,7 @@ impl Number {
                 }
                 Number::exact(units, scale)
             }
+            Number::Float(float) if f64::from(float as i32) == float => (float as i32).into(),
             Number::Float(float) => Number::parse(float.to_string().as_bytes()).unwrap_or(self),
         }
     }
@@ -163,7 +164,10 @@ fn scale_up(units: i128, digits: u8) -> Option<i128> {
 
 fn split(units: i128, scale: u8) -> (i128, i128) {
     let unit = Number::unit(scale);
-    (units.div_euclid(unit), units.rem_euclid(unit) * Number::unit(Number::SCALE_MAX - scale))
+    // Dividing 128 bits takes a call.
+    let floor = i64::try_from(units)
+        .map_or_else(|_| units.div_euclid(unit), |units| units.div_euclid(unit as i64).into());
+    (floor, units.wrapping_sub(floor.wrapping_mul(unit)) * Number::unit(Number::SCALE_MAX - scale))
 }
 
 fn parse_exact(text: &[u8]) -> Option<(i128, u8)> {

@@ -24,7 +24,7 @@ impl Spin {
 
     /// Whether to spin this time.
     pub fn is_due(&self) -> bool {
-        self.skips.fetch_update(Relaxed, Relaxed, |skips| skips.checked_sub(1)).is_err()
+        self.skips.try_update(Relaxed, Relaxed, |skips| skips.checked_sub(1)).is_err()
     }
 
     /// Asks until `arrived` says yes, or it is time to sleep.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::error::Unwritable;
 use crate::job::{MissingName, Tally};
 use crate::sink::Written;
 use crate::time::EventTime;
@@ -84,15 +85,16 @@ impl Default for Standing {
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn encode(&self) -> postcard::Result<Vec<u8>> {
-        postcard::to_io(self, vec![FORMAT_VERSION])
+    pub(super) fn encode(&self) -> Result<Vec<u8>, Unwritable> {
+        postcard::serialize_with_flavor(self, vec![FORMAT_VERSION])
     }
 
     pub(super) fn decode(bytes: &'a [u8]) -> Result<Record<'a>, String> {
         let Some((&FORMAT_VERSION, body)) = bytes.split_first() else {
             return Err("it has a format that this version lacks".to_owned());
         };
-        let record: Record = postcard::from_bytes(body).map_err(|error| error.to_string())?;
+        let record: Record = postcard::from_bytes(body)
+            .map_err(|why| format!("it is no record of a job: {why:?}"))?;
         record.is_plausible().then_some(record).ok_or_else(|| IMPLAUSIBLE.to_owned())
     }
 

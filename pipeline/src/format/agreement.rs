@@ -88,7 +88,7 @@ proptest! {
         let (mut rest, mut expected) = (&text[..], Vec::new());
         while let Some(len) = framing::record_len(rest, &layout, true) {
             let record = rest.split_off(..len).unwrap();
-            let record = record.strip_suffix(b"\n").unwrap_or(record);
+            let record = record.trim_suffix(b"\n");
             let cells: Result<Vec<String>, _> = framing::cells(record, b',').map(|cell| cell.map(|c| c.unescaped(record))).collect();
             if !cells.as_ref().is_ok_and(|cells| cells.concat().is_empty()) {
                 let cells = cells.ok().filter(|cells| cells.len() >= 3 && cells[3..].concat().is_empty());

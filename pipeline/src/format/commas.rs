@@ -77,7 +77,7 @@ pub(super) fn with_point<'a>(text: &[u8], pointed: &'a mut Vec<u8>) -> Option<&'
 
 /// The digits on either side of a point, if `text` is just those after any minus.
 fn split_at_point(text: &[u8]) -> Option<(&[u8], &[u8])> {
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let unsigned = text.trim_prefix(b"-");
     let (whole, rest) =
         unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let fraction =

@@ -160,7 +160,7 @@ impl<'a> Table<'a> {
 
     /// Files that were joined repeat it. A lone cell is as likely to be data.
     fn is_header(&self, record: &[u8]) -> bool {
-        let record = record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record);
+        let record = record.trim_prefix(BYTE_ORDER_MARK);
         let cells =
             framing::cells(record, self.delimiter).map(|it| Some(it.ok()?.unescaped(record)));
         self.needed > 1 && cells.eq(self.names.iter().cloned().map(Some))

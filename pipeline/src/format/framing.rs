@@ -58,7 +58,7 @@ impl Survey {
             let (places, found_before) = (&mut line_feeds[..], found);
             let mut digest = Digest::new(simd);
             for bytes in some {
-                found += scan::places(scan::any_of(simd, bytes, [b'\n']), at, &mut places[found..]);
+                found += scan::places(scan::any_of(simd, bytes, *b"\n"), at, &mut places[found..]);
                 digest.add(simd, bytes);
                 at += 64;
             }
@@ -69,8 +69,8 @@ impl Survey {
             }
             known.has_no_quotes = false;
             for bytes in some {
-                let feeds = scan::any_of(simd, bytes, [b'\n']);
-                let quoted = scan::quoted(scan::any_of(simd, bytes, [b'"']), &mut inside);
+                let feeds = scan::any_of(simd, bytes, *b"\n");
+                let quoted = scan::quoted(scan::any_of(simd, bytes, *b"\""), &mut inside);
                 sides = [sides[0] | feeds & !quoted, sides[1] | feeds & quoted];
             }
         }

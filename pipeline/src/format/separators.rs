@@ -38,7 +38,7 @@ impl Separators {
             self.words.iter_mut().zip(&mut self.before).zip(blocks)
         {
             let mut marks: u64 = scan::any_of(simd, block, [delimiter, b'\n']);
-            let quotes = if MAY_HAVE_QUOTES { scan::any_of(simd, block, [b'"']) } else { 0 };
+            let quotes = if MAY_HAVE_QUOTES { scan::any_of(simd, block, *b"\"") } else { 0 };
             if MAY_HAVE_QUOTES && quotes | inside | after_close != 0 {
                 let quoted = scan::quoted(quotes, &mut inside);
                 marks &= !quoted;

@@ -69,7 +69,7 @@ fn escaped_string(simd: impl Simd, buffer: &[u8], at: usize) -> Option<usize> {
         let (from, bytes) = (next, buffer.get(next..next + 65)?);
         let (here, after) = (bytes.first_chunk()?, bytes.last_chunk()?);
         let mut stops = scan::string_stops(simd, here);
-        let slashes = scan::any_of(simd, here, [b'\\']);
+        let slashes = scan::any_of(simd, here, *b"\\");
         next += 64;
         // If each backslash has one of the commonest letters after it, all are passed at once.
         if slashes & !scan::any_of(simd, after, *b"nrt\"/") == 0 {

@@ -134,7 +134,7 @@ pub(super) fn convene(
     claim: Option<u64>,
     control: &Control,
 ) -> Result<Team, JobError> {
-    let brief = postcard::to_stdvec(&claim)?;
+    let brief = postcard::to_vec(&claim)?;
     Ok(control
         .wait_for(member.meet(workers, &brief), || member.waiting().unwrap_or_default())??)
 }
@@ -154,7 +154,7 @@ pub(super) fn part(team: Team, member: &Member, end: Result<End, &JobError>, con
         Ok(End::Stopped | End::Interrupted) | Err(JobError::Stopped(_)) => {
             Farewell::Lost(format!("process {process} was stopped"))
         }
-        Ok(end) => Farewell::Done(postcard::to_stdvec(&end).unwrap_or_default()),
+        Ok(end) => Farewell::Done(postcard::to_vec(&end).unwrap_or_default()),
         Err(JobError::Disrupted(why)) => Farewell::Lost(why.clone()),
         Err(JobError::PeerFailed(why)) => Farewell::Failed(why.clone()),
         Err(error) => Farewell::Failed(format!("process {process} has failed: {error}")),

@@ -124,7 +124,7 @@ impl Notes {
                     bytes = &bytes[..OVERLONG_BYTES_KEPT];
                 }
                 let mut raw = String::with_capacity(bytes.len());
-                for part in bytes.strip_suffix(b"\r").unwrap_or(bytes).utf8_chunks() {
+                for part in bytes.trim_suffix(b"\r").utf8_chunks() {
                     raw.push_str(part.valid());
                     raw.extend(part.invalid().iter().map(|byte| format!("\\x{byte:02X}")));
                 }

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use jiff::ZonedDateTime;
-use regex::bytes::Regex;
+use regex::bytes::{CaptureLocations, Regex};
 use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Scalar};
 
 use super::expr::Kind::{self, Any, Bool, Number as Num, Text, Time};
+use super::scalar;
 use crate::time::{self, TimeReader, TimeZone};
 
 /// One row's arguments, each of the kind that its function asks for, and none null.
@@ -16,7 +17,17 @@ pub(super) struct Row<'a> {
     pub(super) zone: &'a TimeZone,
     /// The second argument, if that is a constant regular expression.
     pub(super) pattern: Option<&'a Regex>,
+    pub(super) kept: &'a mut Kept,
     pub(super) out: &'a mut Column,
+}
+
+/// What one function keeps from row to row, so that a row allocates nothing.
+#[derive(Default)]
+pub(super) struct Kept {
+    result: Vec<u8>,
+    groups: Option<CaptureLocations>,
+    /// The last time format, as it was given and as jiff spells it.
+    format: (Vec<u8>, String),
 }
 
 /// The result, or what is wrong with the first argument.
@@ -68,10 +79,12 @@ impl<'a> Row<'a> {
 
     /// The characters from `start` to `end`, given how many there are.
     fn cut(&mut self, bounds: impl FnOnce(i64) -> (i64, i64)) -> Outcome {
-        let text = self.text(0);
-        let (start, end) = bounds(text.chars().count() as i64);
-        let at = |chars: i64| {
-            text.char_indices().nth(chars.max(0) as usize).map_or(text.len(), |(at, _)| at)
+        let text = self.bytes(0);
+        let count = scalar::length(text);
+        let (start, end) = bounds(count as i64);
+        let at = |chars: i64| match chars.clamp(0, count as i64) as usize {
+            chars if count == text.len() => chars,
+            chars => scalar::characters(text).nth(chars).unwrap_or(text.len()),
         };
         self.put(&text[at(start)..at(end.max(start))])
     }
@@ -94,6 +107,52 @@ impl<'a> Row<'a> {
 
     fn regex(&self) -> Result<&'a Regex, &'static str> {
         self.pattern.ok_or("has no pattern")
+    }
+
+    /// The second argument, as a format for jiff.
+    fn time_format(&mut self, is_for_writing: bool) -> &str {
+        if self.kept.format.0 != self.bytes(1) {
+            self.kept.format = (self.bytes(1).into(), time_format(&self.text(1), is_for_writing));
+        }
+        &self.kept.format.1
+    }
+
+    fn regexp_extract(&mut self) -> Outcome {
+        let (regex, text) = (self.regex()?, self.bytes(0));
+        let found = match self.whole(2).unwrap_or(0) {
+            0 => regex.find(text).map(|found| (found.start(), found.end())),
+            group => {
+                let groups = self.kept.groups.get_or_insert_with(|| regex.capture_locations());
+                regex.captures_read(groups, text).and_then(|_| groups.get(group as usize))
+            }
+        };
+        self.put(found.map_or(&b""[..], |(start, end)| &text[start..end]))
+    }
+
+    fn regexp_replace(&mut self) -> Outcome {
+        let (regex, text, template) = (self.regex()?, self.bytes(0), self.bytes(2));
+        let count = if self.bytes(3).contains(&b'g') { usize::MAX } else { 1 };
+        let Kept { result, groups, .. } = self.kept;
+        let (groups, mut done) = (groups.get_or_insert_with(|| regex.capture_locations()), 0);
+        result.clear();
+        for found in regex.find_iter(text).take(count) {
+            result.extend_from_slice(&text[done..found.start()]);
+            done = found.end();
+            if template.contains(&b'\\') {
+                regex.captures_read_at(groups, text, found.start());
+            }
+            for (byte, escaped) in escapes(template.iter().copied(), b'\\') {
+                match escaped {
+                    Some(digit @ b'0'..=b'9') => {
+                        let (start, end) = groups.get(usize::from(digit - b'0')).unwrap_or((0, 0));
+                        result.extend_from_slice(&text[start..end]);
+                    }
+                    escaped => result.push(escaped.unwrap_or(byte)),
+                }
+            }
+        }
+        result.extend_from_slice(&text[done..]);
+        Ok(self.out.store(Scalar::Text(result)))
     }
 }
 
@@ -195,31 +254,8 @@ pub(super) const ALL: &[Builtin] = &[
     function(&["regexp_full_match"], &[Text, Text], 0, Bool, |row| {
         Ok(Cell::Bool(row.regex()?.is_match(row.bytes(0))))
     }),
-    function(&["regexp_extract"], &[Text, Text, Num], 1, Text, |row| {
-        let (regex, text) = (row.regex()?, row.bytes(0));
-        let found = match row.whole(2).unwrap_or(0) {
-            0 => regex.find(text),
-            group => regex.captures(text).and_then(|groups| groups.get(group as usize)),
-        };
-        row.put(found.map_or(&b""[..], |found| found.as_bytes()))
-    }),
-    function(&["regexp_replace"], &[Text, Text, Text, Text], 1, Text, |row| {
-        let expand = |groups: &regex::bytes::Captures<'_>| {
-            let mut out = Vec::new();
-            for (byte, escaped) in escapes(row.bytes(2).iter().copied(), b'\\') {
-                match escaped {
-                    Some(digit @ b'0'..=b'9') => out.extend(
-                        groups.get(usize::from(digit - b'0')).iter().flat_map(|it| it.as_bytes()),
-                    ),
-                    escaped => out.push(escaped.unwrap_or(byte)),
-                }
-            }
-            out
-        };
-        let replaced =
-            row.regex()?.replacen(row.bytes(0), usize::from(!row.bytes(3).contains(&b'g')), expand);
-        row.put(replaced)
-    }),
+    function(&["regexp_extract"], &[Text, Text, Num], 1, Text, |row| row.regexp_extract()),
+    function(&["regexp_replace"], &[Text, Text, Text, Text], 1, Text, |row| row.regexp_replace()),
     function(&["sqrt"], &[Num], 0, Num, |row| {
         Some(row.float(0))
             .filter(|it| *it >= 0.0)
@@ -276,13 +312,12 @@ pub(super) const ALL: &[Builtin] = &[
         _ => Err("is no number of milliseconds: to get those of a time, cast it to TIMESTAMP"),
     }),
     function(&["strftime"], &[Time, Text], 0, Text, |row| {
-        row.put(
-            jiff::fmt::strtime::format(time_format(&row.text(1), true), &row.local())
-                .map_err(|_| "cannot be written in that format")?,
-        )
+        let local = row.local();
+        let text = jiff::fmt::strtime::format(row.time_format(true), &local);
+        row.put(text.map_err(|_| "cannot be written in that format")?)
     }),
     function(&["strptime"], &[Text, Text], 0, Time, |row| {
-        let reader = TimeReader::new(row.zone.clone(), Some(time_format(&row.text(1), false)));
+        let reader = TimeReader::new(row.zone.clone(), Some(row.time_format(false).into()));
         reader.text(row.bytes(0)).map(Cell::Timestamp).map_err(|_| "is not a time in that format")
     }),
 ];

@@ -303,6 +303,7 @@ impl<'a> Evaluator<'a> {
             Op::Builtin(index, pattern) => {
                 let (call, pattern, mut values) =
                     (builtins::ALL[*index].call, pattern.as_ref().map(|it| &it.0), Vec::new());
+                let kept = &mut builtins::Kept::default();
                 Column::build(rows, |row, out| {
                     values.clear();
                     values.extend(inputs.iter().map(|input| input.get(row)));
@@ -312,8 +313,10 @@ impl<'a> Evaluator<'a> {
                         .max()
                     {
                         Some(unknown) => out.store(*unknown),
-                        None => call(&mut builtins::Row { values: &values, zone, pattern, out })
-                            .unwrap_or_else(|why| fault(out, Fault::Invalid, values[0], &why)),
+                        None => {
+                            call(&mut builtins::Row { values: &values, zone, pattern, kept, out })
+                                .unwrap_or_else(|why| fault(out, Fault::Invalid, values[0], &why))
+                        }
                     }
                 })
             }
@@ -329,9 +332,15 @@ impl<'a> Evaluator<'a> {
                         .unwrap_or(Scalar::Null),
                 )
             }),
-            Op::Concat => zip(input, &inputs[1], |a, b, out| {
-                out.store(Scalar::Text(&[plain.text(a), plain.text(b)].concat()))
-            }),
+            Op::Concat => {
+                let mut joined = Vec::new();
+                zip(input, &inputs[1], |a, b, out| {
+                    joined.clear();
+                    plain.write(a, &mut joined);
+                    plain.write(b, &mut joined);
+                    out.store(Scalar::Text(&joined))
+                })
+            }
             Op::And | Op::Or => connect(inputs, *op == Op::Or),
             Op::Not => map(input, |value, _| Cell::Bool(value == Scalar::Bool(false))),
             Op::IsNull => Column::build(rows, |row, out| match input.get(row) {
@@ -359,7 +368,7 @@ impl<'a> Evaluator<'a> {
                 })
                 .collect(),
             Op::Function(function) => map(input, |value, out| match value {
-                Scalar::Text(text) => textual(*function, &String::from_utf8_lossy(text), out),
+                Scalar::Text(text) => textual(*function, text, out),
                 Scalar::Number(number) if let Some(result) = scalar::numeric(*function, number) => {
                     out.store(Scalar::Number(result))
                 }

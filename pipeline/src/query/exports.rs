@@ -66,7 +66,7 @@ impl Aggregating for Exporting {
             let mut state = if self.0.0 == Aggregate::Merge {
                 Vec::new()
             } else {
-                postcard::to_stdvec(&Some(self.0))?
+                postcard::to_vec(&Some(self.0))?
             };
             self.export(slot, &mut state)?;
             state.extend(checksum(&state));
@@ -86,7 +86,7 @@ impl SawColumn for Merging {
     }
 
     fn export(&self, slot: usize, out: &mut Vec<u8>) -> Result<(), JobError> {
-        postcard::to_io(&self.0[slot].as_ref().map(|(kind, _)| kind), &mut *out)?;
+        postcard::serialize_with_flavor(&self.0[slot].as_ref().map(|(kind, _)| kind), &mut *out)?;
         self.0[slot].iter().try_for_each(|(_, saw)| saw.export(0, out))
     }
 

@@ -200,10 +200,57 @@ pub(super) fn coalesce(options: &[Arc<Column>]) -> Column {
     Column::build(options[0].len(), |row, out| out.store(first(row).unwrap_or(Scalar::Null)))
 }
 
-pub(super) fn textual(function: Function, text: &str, out: &mut Column) -> Cell {
-    match function {
-        Function::Lower => out.store(Scalar::Text(text.to_lowercase().as_bytes())),
-        Function::Upper => out.store(Scalar::Text(text.to_uppercase().as_bytes())),
-        _ => out.store(Scalar::Number(Number::from(text.chars().count() as u64))),
+pub(super) fn textual(function: Function, text: &[u8], out: &mut Column) -> Cell {
+    let changed = match function {
+        Function::Lower => String::from_utf8_lossy(text).to_lowercase(),
+        Function::Upper => String::from_utf8_lossy(text).to_uppercase(),
+        _ => return Cell::Exact(0, scalar::length(text) as i64),
+    };
+    out.store(Scalar::Text(changed.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::time::TimeZone;
+
+    fn whole() -> impl Strategy<Value = i64> {
+        prop_oneof![-2..3i64, i64::MIN..i64::MIN + 2, i64::MAX - 1..=i64::MAX]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_column_compares_with_a_bound_as_each_cell_does(
+            cells in prop::collection::vec((whole(), prop::sample::select(&[0, 0, 0, 1])), 1..20),
+            bound in whole(),
+        ) {
+            use Comparison::*;
+            let numbers = Vec::from_iter(cells.iter().map(|&(units, scale)| Number::exact(units.into(), scale)));
+            let left = Column::from_iter(numbers.iter().copied().map(Scalar::Number));
+            let right = Column::repeat(Scalar::Number(bound.into()), 1);
+            for comparison in [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] {
+                let expected = numbers.iter().map(|it| Cell::Bool(comparison.holds(it.compare(bound.into()))));
+                prop_assert_eq!(compare(comparison, None, &left, &right).cells().to_vec(), Vec::from_iter(expected));
+            }
+        }
+
+        #[test]
+        fn times_between_two_of_one_minute_read_as_each_does_alone(
+            between in prop::collection::vec(r"2026-03-0[12]T10:1[56]:[0-6][0-9:]\.[0-9/]{2,4}(Z|Z|\+01:00|)", 0..20),
+        ) {
+            let times = TimeReader::new(TimeZone::UTC, None);
+            let ends = ["2026-03-01T10:15:00.000Z", "2026-03-01T10:15:59.999Z"];
+            let texts = Vec::from_iter([ends[0]].into_iter().chain(between.iter().map(String::as_str)).chain([ends[1]]));
+            let alone = |text: &[u8]| times.text(text).map_or(Cell::Null, Cell::Timestamp);
+            let input = Column::from_iter(texts.iter().map(|text| Scalar::Text(text.as_bytes())));
+            let read = timestamps(&input, &times, |value, _| {
+                if let Scalar::Text(text) = value { alone(text) } else { Cell::Null }
+            });
+            prop_assert_eq!(read.cells(), Vec::from_iter(texts.iter().map(|text| alone(text.as_bytes()))));
+        }
     }
 }

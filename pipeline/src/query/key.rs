@@ -9,6 +9,7 @@ use tidemill_core::Number;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
 use super::kernels::all;
+use crate::error::{Unreadable, Unwritable};
 
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
@@ -112,13 +113,13 @@ pub(super) struct RankedRow<'a> {
 }
 
 impl<'a> RankedRow<'a> {
-    pub(super) fn encode(&self) -> postcard::Result<Vec<u8>> {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) -> Result<(), Unwritable> {
         let [file, first, second, line] =
             [self.file, self.ranks[0], self.ranks[1], self.line].map(serde_bytes::Bytes::new);
-        postcard::to_stdvec(&(file, self.number, first, second, line))
+        postcard::serialize_with_flavor(&(file, self.number, first, second, line), out)
     }
 
-    pub(super) fn decode(key: &'a [u8]) -> postcard::Result<RankedRow<'a>> {
+    pub(super) fn decode(key: &'a [u8]) -> Result<RankedRow<'a>, Unreadable> {
         postcard::from_bytes(key)
     }
 }
@@ -164,6 +165,8 @@ pub(super) fn put_sortable(value: Scalar<'_>, last: bool, out: &mut Vec<u8>) {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn in_order() -> Vec<Scalar<'static>> {
@@ -187,7 +190,7 @@ mod tests {
     #[test]
     fn a_damaged_key_is_a_fault() {
         for key in [&[TIME, 1][..], &[WIDE], &[EXACT, 19, 0, 0, 0, 0, 0, 0, 0, 0]] {
-            assert!(matches!(values(key, 1).next(), Some(Scalar::Fault(..))));
+            assert_matches!(values(key, 1).next(), Some(Scalar::Fault(..)));
         }
     }
 

@@ -166,9 +166,16 @@ impl Aggregation for QueryLogic {
                 }
             }
             None => {
-                let (file, number) =
-                    RankedRow::decode(key).map_or((key, 0), |row| (row.file, row.number));
-                out.extend([file, &[0], &number.to_be_bytes(), key].into_iter().flatten());
+                if let Ok(RankedRow { file, number, ranks: [_, among_all], .. }) =
+                    RankedRow::decode(key)
+                {
+                    // Workers can then sort side by side. Ties within a window must go by place alone.
+                    let rank = if self.selection().per_window.is_none() { among_all } else { &[] };
+                    [rank, file, &[0], &number.to_be_bytes()]
+                        .iter()
+                        .for_each(|it| out.extend_from_slice(it));
+                }
+                out.extend_from_slice(key);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Writes rows as lines. Text from the input stays text, whatever opens the result.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::io::Write;
 use std::sync::Arc;
@@ -88,7 +89,7 @@ impl Plain {
             Scalar::Number(Number::Exact { units, scale: 0 })
                 if let Ok(units) = i64::try_from(units) =>
             {
-                out.extend_from_slice(itoa::Buffer::new().format(units).as_bytes());
+                out.extend_from_slice(units.format_into(&mut NumBuffer::new()).as_bytes());
             }
             Scalar::Number(number) => write!(out, "{number}").expect("a vector takes any bytes"),
             Scalar::Timestamp(at) => {

@@ -24,6 +24,15 @@ pub(super) fn numeral(text: &[u8]) -> Scalar<'_> {
     }
 }
 
+/// Where each character of UTF-8 `text` starts.
+pub(super) fn characters(text: &[u8]) -> impl Iterator<Item = usize> {
+    (0..text.len()).filter(|&at| text[at] & 0xc0 != 0x80)
+}
+
+pub(super) fn length(text: &[u8]) -> usize {
+    if text.is_ascii() { text.len() } else { characters(text).count() }
+}
+
 pub(super) fn truth(text: &[u8]) -> Option<bool> {
     let among =
         |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));

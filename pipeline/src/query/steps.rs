@@ -309,17 +309,19 @@ impl Desk {
             (ranking.ranks(rest, rows.rows()), Vec::from_iter(0..rows.rows() as u32));
         kept.sort_by_key(|&row| end(row));
         ranking.selection.narrow(&mut kept, end, |row| ranks.of(row));
-        let (mut line, mut slots) = (Vec::new(), Vec::new());
+        let (mut line, mut key, mut slots) = (Vec::new(), Vec::new(), Vec::new());
         for row in kept {
             line.clear();
             self.renderer.line(shown, row as usize, &mut line);
-            let key = key::RankedRow {
+            let ranked = key::RankedRow {
                 file: chunk.file.as_bytes(),
                 number: chunk.line + u64::from(row),
                 ranks: ranks.of(row),
                 line: &line,
             };
-            slots.push(self.groups.slot(end(row), &key.encode()?) as u32);
+            key.clear();
+            ranked.encode(&mut key)?;
+            slots.push(self.groups.slot(end(row), &key) as u32);
         }
         let ones = Column::repeat(Scalar::Bool(true), slots.len());
         self.groups.saws().columns()[0].fold(&slots, &[ones.into()]).map(|()| Batch::default())

@@ -357,7 +357,7 @@ impl Source for TopicSource {
         let mut changes = Vec::new();
         for (&id, partition) in &mut self.partitions {
             if std::mem::take(&mut partition.is_changed) {
-                changes.push((id, Some(postcard::to_stdvec(&partition.state)?)));
+                changes.push((id, Some(postcard::to_vec(&partition.state)?)));
             }
         }
         let (shared, bookmark) =
@@ -407,7 +407,7 @@ impl Source for TopicSource {
             let chunks = chunks
                 .iter()
                 .map(|(place, it)| (*place, &*it.file, it.line, Bytes::new(it.bytes())));
-            shares.insert(*process, postcard::to_stdvec(&Vec::<Dealt<'_>>::from_iter(chunks))?);
+            shares.insert(*process, postcard::to_vec(&Vec::<Dealt<'_>>::from_iter(chunks))?);
         }
         Ok(Shares { shares, is_trial: false })
     }

@@ -33,7 +33,7 @@ impl<S: Merge<Snapshot: Serialize + DeserializeOwned> + Default + 'static> SawCo
     }
 
     fn export(&self, slot: usize, out: &mut Vec<u8>) -> Result<(), JobError> {
-        Ok(wire::put(out, &self[slot].export())?)
+        Ok(postcard::serialize_with_flavor(&self[slot].export(), out)?)
     }
 
     fn merge(&mut self, slot: usize, bytes: &mut &[u8]) -> Result<(), JobError> {
@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn an_export_that_no_saw_could_give_is_refused() {
         fn merges<S: SawColumn>(saws: S, export: impl Serialize) -> bool {
-            Groups::new(saws).merge(0, &postcard::to_stdvec(&("key", export)).unwrap()).is_ok()
+            Groups::new(saws).merge(0, &postcard::to_vec(&("key", export)).unwrap()).is_ok()
         }
         let sum = |scale: u8| merges(Vec::<Sum>::new(), (1i128, Some(scale), None::<()>));
         let greatest = |scale| merges(Vec::<Max<Number>>::new(), Some(Number::exact(1, scale)));

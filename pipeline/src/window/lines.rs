@@ -199,12 +199,14 @@ impl Lines {
             Ok(())
         })?;
         selection.narrow(&mut lines, |(run, line)| run.window(line), |(run, line)| run.ranks(line));
-        lines.sort_by_key(|(run, line)| run.ranks(*line)[1]);
-        lines
-            .into_iter()
-            .skip(selection.offset)
-            .take(selection.limit.unwrap_or(usize::MAX))
-            .try_for_each(write)
+        let mut order = Vec::from_iter(0..lines.len() as u128);
+        sort(&mut order, <[_]>::sort_unstable, &|place| {
+            let (run, line) = lines[place as usize];
+            run.ranks(line)[1]
+        });
+        let chosen =
+            order.iter().skip(selection.offset).take(selection.limit.unwrap_or(usize::MAX));
+        chosen.map(|&place| lines[place as u64 as usize]).try_for_each(write)
     }
 
     /// Shows each line of `runs` to `take`, in order.

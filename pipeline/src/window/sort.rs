@@ -9,8 +9,8 @@ const LEVELS_MAX: usize = 4;
 /// So few are quicker to compare.
 const FEW: usize = 8;
 
-/// Sorts the ids in the low halves of `items` by their keys, which have at least eight bytes. Equal keys
-/// go by their ids. The high halves are its own, and `integers` sorts the whole.
+/// Sorts the ids in the low halves of `items` by their keys. Equal keys go by their ids. The high halves
+/// are its own, and `integers` sorts the whole.
 pub(super) fn sort<'a>(
     items: &mut [u128],
     integers: fn(&mut [u128]),
@@ -29,6 +29,9 @@ fn sort_within<'a>(
         return items.sort_by_key(|&item| (key(item as u64), item as u64));
     }
     let shared = shared_len(items.iter().map(|item| key(*item as u64)));
+    if items.iter().all(|item| key(*item as u64).len() == shared) {
+        return items.sort_by_key(|&item| item as u64);
+    }
     for item in &mut *items {
         let id = *item as u64;
         *item = u128::from(word_at(key(id), shared)) << 64 | u128::from(id);
@@ -79,7 +82,10 @@ fn shared_len<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
 #[inline(always)]
 fn word_at(key: &[u8], start: usize) -> u64 {
     let end = key.len().min(start + 8);
-    let word = key[..end].last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
+    let word = match key[..end].last_chunk() {
+        Some(bytes) => u64::from_be_bytes(*bytes),
+        None => key[..end].iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
     word.unbounded_shl(8 * (start + 8 - end) as u32)
 }
 
@@ -112,7 +118,7 @@ mod tests {
         }
 
         #[test]
-        fn it_equals_a_stable_sort(keys in prop::collection::vec("[ab]a{7}(\0|b|a{9}|b{9}){0,7}", 0..400)) {
+        fn it_equals_a_stable_sort(keys in prop::collection::vec("([ab]a{7})?(\0|b|a{9}|b{9}){0,7}", 0..400)) {
             let mut items = Vec::from_iter(0..keys.len() as u128);
             let mut expected = Vec::from_iter(0..keys.len());
             sort(&mut items, <[_]>::sort_unstable, &|id| keys[id as usize].as_bytes());

@@ -5,11 +5,9 @@
 
 use std::ops::Range;
 
-use postcard::ser_flavors::Flavor;
-use serde::Serialize;
-
 use super::{Groups, SawColumn};
 use crate::JobError;
+use crate::error::Unreadable;
 use crate::time::EventTime;
 
 /// How many shards keys fall into, whatever the number of workers.
@@ -46,11 +44,11 @@ impl Entry<'_> {
     }
 }
 
-pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = postcard::Result<Entry<'_>>> {
+pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, Unreadable>> {
     std::iter::from_fn(move || {
         let (&shard, rest) = std::mem::take(&mut bytes).split_first()?;
         let Some((end, mut rest)) = rest.split_first_chunk() else {
-            return Some(Err(postcard::Error::DeserializeUnexpectedEnd));
+            return Some(Err(postcard::DecodeError::Pop(postcard::UnexpectedEnd).into()));
         };
         Some(take_bytes(&mut rest).map(|groups| {
             bytes = rest;
@@ -97,37 +95,6 @@ pub(crate) fn split_by_owner<S: SawColumn>(
     Ok(owned)
 }
 
-/// Appends `value` in postcard's form.
-#[inline(always)]
-pub(crate) fn put(out: &mut Vec<u8>, value: &impl Serialize) -> postcard::Result<()> {
-    struct Appending<'a>(&'a mut Vec<u8>);
-
-    impl Flavor for Appending<'_> {
-        type Output = ();
-
-        #[inline(always)]
-        fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-            self.try_extend(&[byte])
-        }
-
-        #[inline(always)]
-        fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-            // A number has just been written a byte at a time, and one wide load of it would stall.
-            match bytes.len() {
-                ..8 => bytes.iter().for_each(|byte| self.0.push(*byte)),
-                _ => self.0.extend_from_slice(bytes),
-            }
-            Ok(())
-        }
-
-        fn finalize(self) -> postcard::Result<()> {
-            Ok(())
-        }
-    }
-
-    postcard::serialize_with_flavor(value, Appending(out))
-}
-
 #[inline]
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     let mut len = bytes.len();
@@ -140,7 +107,7 @@ pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 #[inline]
-pub(super) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> postcard::Result<&'a [u8]> {
+pub(super) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Unreadable> {
     let taken;
     (taken, *bytes) = postcard::take_from_bytes(bytes)?;
     Ok(taken)

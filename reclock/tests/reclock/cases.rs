@@ -1,5 +1,7 @@
 //! Worked cases, each from the mints (50, {a:3}), (70, {a:7}) and (90, {a:7, b:2}).
 
+use std::assert_matches;
+
 use tidemill_core::journal::Journal;
 use tidemill_reclock::{Minted, Partitioned, ReclockError, ReclockOperator, RemapHandle};
 
@@ -51,7 +53,7 @@ fn frontiers_translate_both_ways(store: Store) {
         assert_eq!(remap.resume_from(&[70]).unwrap(), at(&[('a', 3)]));
         assert_eq!(remap.resume_from(&[71]).unwrap(), at(&[('a', 7)]));
         assert_eq!(remap.resume_from(&[0]).unwrap(), at(&[]));
-        assert!(matches!(remap.resume_from(&[92]), Err(ReclockError::NotMinted { .. })));
+        assert_matches!(remap.resume_from(&[92]), Err(ReclockError::NotMinted { .. }));
     });
 }
 
@@ -67,8 +69,8 @@ fn compaction_respects_the_oldest_hold(store: Store) {
         let mut after = start();
         assert_eq!([time(&after, 'a', 2), time(&after, 'b', 0)], [Some(80), Some(90)]);
         assert_eq!(after.handle_mut().journal_mut().bounds().unwrap().count(), 1);
-        assert!(matches!(after.remap().resume_from(&[71]), Err(ReclockError::Compacted { .. })));
-        assert!(matches!(after.handle_mut().hold("r", &[79]), Err(ReclockError::Compacted { .. })));
+        assert_matches!(after.remap().resume_from(&[71]), Err(ReclockError::Compacted { .. }));
+        assert_matches!(after.handle_mut().hold("r", &[79]), Err(ReclockError::Compacted { .. }));
     });
 }
 
@@ -96,7 +98,7 @@ fn only_what_moved_is_written(store: Store) {
 fn only_an_empty_source_frontier_closes_the_log(store: Store) {
     after_three_mints(store, |start| {
         let mut minter = start();
-        assert!(matches!(minter.mint(95, &[], &at(&[('a', 9)])), Err(ReclockError::Invalid(_))));
+        assert_matches!(minter.mint(95, &[], &at(&[('a', 9)])), Err(ReclockError::Invalid(_)));
         assert_eq!(minter.mint(100, &[101], &[]).unwrap().0, Minted::Written);
         assert_eq!(mint(&mut start(), 110, &[('a', 9), ('b', 2)]), (Minted::Overtaken, 0));
         assert_eq!(time(&start(), 'z', 99), Some(100));
@@ -113,7 +115,7 @@ fn a_handle_refuses_what_would_break_the_invariant(store: Store) {
         let (back, complete) = ([a(7, 92, -1), a(6, 92, 1)], [a(7, 90, -1), a(9, 90, 1)]);
         for updates in [unbalanced, absent, back.to_vec(), complete.to_vec()] {
             let refused = handle.compare_and_append(&updates, &[91], &[95]);
-            assert!(matches!(refused, Err(ReclockError::Invalid(_))), "{updates:?}");
+            assert_matches!(refused, Err(ReclockError::Invalid(_)));
         }
         assert_eq!(start().remap().upper(), [91]);
     });

@@ -47,7 +47,8 @@ impl Record {
     pub(super) fn encode(&self, messages: &[Bytes]) -> Bytes {
         let mut entry = Vec::with_capacity(64 + messages.iter().map(Bytes::len).sum::<usize>());
         entry.extend(MAGIC.iter().chain([&VERSION]));
-        let mut entry = postcard::to_extend(self, entry).expect("a record has known lengths");
+        let mut entry =
+            postcard::serialize_with_flavor(self, entry).expect("a record has known lengths");
         messages.iter().for_each(|piece| entry.extend_from_slice(piece));
         entry.into()
     }
@@ -56,7 +57,7 @@ impl Record {
     pub(super) fn decode(entry: Bytes) -> Result<(Record, Bytes), String> {
         let (record, messages) = match entry.strip_prefix(MAGIC) {
             Some([VERSION, rest @ ..]) => postcard::take_from_bytes(rest)
-                .map_err(|error| format!("it is no record of an outbox: {error}"))?,
+                .map_err(|error| format!("it is no record of an outbox: {error:?}"))?,
             Some([other, ..]) => {
                 return Err(format!("it has format {other}, and this version reads {VERSION}"));
             }

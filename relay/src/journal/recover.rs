@@ -42,7 +42,7 @@ pub(crate) fn recover<J: Journal>(
         drafts.iter().try_for_each(|(name, draft)| {
             let why = format!("the queue {name:?} lacks some of its entries");
             let damaged = || JournalError::damaged(writer.journal.location(), why);
-            draft.is_whole().then_some(()).ok_or_else(damaged)
+            draft.is_whole().ok_or_else(damaged)
         })?;
         match writer.append_marker() {
             Err(Closed::Superseded(_)) if races < RACES_MAX => races += 1,

@@ -110,7 +110,7 @@ impl World {
         if is_lost {
             self.readers[packet.process].iter_mut().for_each(Reader::cut_link);
         }
-        Some(packet).filter(|_| !is_lost)
+        (!is_lost).then_some(packet)
     }
 
     fn carry_request(&mut self) {

@@ -45,7 +45,7 @@ impl Listener for Transaction<'_> {
         }
         self.model.commit(self.name, std::mem::take(&mut self.heard), watermark);
         *self.watermark = Some(watermark);
-        (!(self.fails)()).then_some(()).ok_or("a fault after the commit".into())
+        (!(self.fails)()).ok_or("a fault after the commit".into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Outboxes on journals.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use tidemill_core::journal::{Journal, MemoryJournal};
@@ -55,7 +56,7 @@ fn a_backlog_lives_in_the_journal_up_to_its_limit_and_is_trimmed() {
     let outbox = Outbox::open(journal.clone(), limits).unwrap();
     (0..5000).for_each(|number| _ = outbox.send_message("c", &[number as u8; 1000]).unwrap());
     outbox.sync(LONG).unwrap();
-    assert!(matches!(outbox.try_send_message("c", b"x"), Err(SendError::Full { .. })));
+    assert_matches!(outbox.try_send_message("c", b"x"), Err(SendError::Full { .. }));
     drain(&outbox, "c", |number, message| assert_eq!(message, [number as u8; 1000]));
     wait_until(|| stored_bytes(&mut journal) < 1000);
 }

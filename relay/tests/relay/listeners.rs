@@ -1,5 +1,6 @@
 //! Relays and their listeners.
 
+use std::assert_matches;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -81,7 +82,7 @@ fn a_failing_listener_is_retried_passed_over_or_stopped() {
         let receipts = send(outbox, 0..3);
         let relay = Running::with(&upstream, OnFailure::Stop, 1, None);
         relay.expect(&["m0"]);
-        assert!(matches!(relay.error(), RelayError::Message(at, _) if at.number == 1));
+        assert_matches!(relay.error(), RelayError::Message(at, _) if at.number == 1);
         assert_eq!([receipts[0].outcome(), receipts[1].outcome()], [Some(Ok(())), None]);
 
         let relay = Running::with(&upstream, OnFailure::Retry { pause }, 5, None);
@@ -109,7 +110,7 @@ fn a_stored_watermark_is_resumed_from_and_what_is_missing_is_a_gap() {
         let receipts = send(outbox, 0..3);
         let resume =
             |at: usize| Running::with(&upstream, OnFailure::Stop, 0, Some(receipts[at].position()));
-        assert!(matches!(resume(2).error(), RelayError::Refused(GetError::Ahead(0))));
+        assert_matches!(resume(2).error(), RelayError::Refused(GetError::Ahead(0)));
         outbox.get_messages("c", receipts[0].position().epoch, 0, LONG).unwrap();
         let relay = resume(2);
         relay.expect(&["m2"]);
@@ -132,7 +133,7 @@ fn a_second_reader_fences_the_first_for_good() {
         let second = Running::new(&upstream);
         let (outcome, mut fenced) = first.thread.join().unwrap();
         for outcome in [outcome, fenced.run(&Cancel::default())] {
-            assert!(matches!(outcome, Err(RelayError::Refused(GetError::Fenced))));
+            assert_matches!(outcome, Err(RelayError::Refused(GetError::Fenced)));
         }
         send(outbox, 1..2);
         second.expect(&["m1"]);
@@ -186,7 +187,7 @@ fn an_inbox_reads_on_before_it_acknowledges() {
         let (receipts, mut inbox) = (send(outbox, 0..5), Inbox::new(upstream, "c", None));
         assert_eq!(inbox.receive(LONG), Ok(Arrival::Start(receipts[0].position())));
         for expected in ["m0 m1", "m2 m3", "m4"] {
-            assert!(matches!(inbox.receive(LONG), Ok(Arrival::Batch(it)) if text(&it) == expected));
+            assert_matches!(inbox.receive(LONG), Ok(Arrival::Batch(it)) if text(&it) == expected);
         }
         assert_eq!(inbox.receive(Duration::ZERO), Err(GetError::TimedOut));
         assert_eq!(receipts[0].outcome(), None);

@@ -1,6 +1,7 @@
 //! Memory and threads, each measured in a process of its own.
 #![cfg(target_os = "linux")]
 
+use std::assert_matches;
 use std::process::Command;
 
 use tidemill_relay::{
@@ -49,7 +50,7 @@ fn a_stalled_client_costs_no_more_than_the_bound() {
         let outbox = Outbox::new(limits(|limits| limits.memory_bytes_max = 8 << 20));
         let grown_kib = flood(&outbox, |message| {
             let sent = outbox.try_send_message("c", message);
-            assert!(matches!(sent, Ok(_) | Err(SendError::Full { .. })));
+            assert_matches!(sent, Ok(_) | Err(SendError::Full { .. }));
         });
         assert!((4 << 10..10 << 10).contains(&grown_kib), "{grown_kib} KiB");
     }

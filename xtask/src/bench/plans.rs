@@ -17,7 +17,7 @@ use crate::peers;
 use crate::project::Background;
 use crate::python::Python;
 
-const DASK: &str = "dask==2026.11.0";
+const DASK: &str = "dask==2027.1.0";
 const NODES: usize = 1000;
 const PEER_VERSION: &str = "1.0.1";
 

@@ -43,7 +43,7 @@ impl Scratch {
         let (log, started) = (File::create(self.path("stderr"))?, Instant::now());
         let start = |mut command: Command| anyhow::Ok(command.stderr(log.try_clone()?).spawn()?);
         let mut peaks_mib = Vec::new();
-        for mut process in commands.into_iter().map(start).collect::<Result<Vec<Child>>>()? {
+        for process in commands.into_iter().map(start).collect::<Result<Vec<Child>>>()? {
             let ended = process.wait4()?;
             ensure!(
                 ended.status.success(),

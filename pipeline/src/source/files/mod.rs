@@ -414,7 +414,7 @@ impl Source for FileSource {
             );
         }
         let shares =
-            lots.into_iter().map(|(process, lots)| Ok((process, postcard::to_stdvec(&lots)?)));
+            lots.into_iter().map(|(process, lots)| Ok((process, postcard::to_vec(&lots)?)));
         Ok(Shares {
             shares: shares.collect::<Result<_, JobError>>()?,
             is_trial: self.division.is_on_trial,
@@ -429,7 +429,7 @@ impl Source for FileSource {
     }
 
     fn account(&mut self) -> Result<Vec<u8>, JobError> {
-        Ok(postcard::to_stdvec(&self.holdings.account(&self.tickets))?)
+        Ok(postcard::to_vec(&self.holdings.account(&self.tickets))?)
     }
 
     fn reconcile(&mut self, accounts: BTreeMap<usize, Vec<u8>>) -> Result<(), JobError> {

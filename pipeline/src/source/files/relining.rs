@@ -17,8 +17,7 @@ pub(super) enum Breaks {
 impl Breaks {
     /// `None` if more of the text could change the answer.
     pub(super) fn of(start: &[u8]) -> Option<Breaks> {
-        let text =
-            start.strip_prefix(crate::format::BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
+        let text = start.trim_prefix(crate::format::BYTE_ORDER_MARK).trim_ascii_start();
         let (first, rest) = text.split_first()?;
         let (gap, after) = rest.split_at(rest.len() - rest.trim_ascii_start().len());
         let unquoted = |mark: u8| {

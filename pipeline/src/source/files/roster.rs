@@ -59,8 +59,8 @@ impl Roster {
             self.files.iter().map(|(&id, tracked)| Position::single(id, tracked.position()));
         let frontier = known.chain([Position::range(self.next_id().., 0)]).collect();
         let saved = |id| match id {
-            BARREN => Ok((id, Some(postcard::to_stdvec(&self.barren)?))),
-            _ => Ok((id, self.files.get(&id).map(postcard::to_stdvec).transpose()?)),
+            BARREN => Ok((id, Some(postcard::to_vec(&self.barren)?))),
+            _ => Ok((id, self.files.get(&id).map(postcard::to_vec).transpose()?)),
         };
         let changes = std::mem::take(&mut self.changed).into_iter().map(saved);
         Ok(Checkpoint {

@@ -149,7 +149,9 @@ impl Tracked {
         let is_plausible = tracked.marks.are_plausible()
             && ahead <= (RECORD_BYTES_MAX + BLOCK_BYTES) as u64
             && line.max(saved.offset).max(saved.partition) < COUNT_MAX;
-        is_plausible.then_some(()).ok_or(postcard::Error::DeserializeBadEncoding)?;
+        is_plausible.ok_or_else(|| {
+            JobError::Failed("saved state holds a place that no file can have".to_owned())
+        })?;
         tracked.cursor.offset = saved.offset.max(tracked.marks.first.start());
         Ok(tracked)
     }
