@@ -54,7 +54,7 @@ fn expressions_have_duckdbs_meaning() {
         ),
         (r"regexp_extract(w, '[\w-]+') || regexp_replace(w, '\W', '\\')", r#""HH\\llo""#),
         (r"regexp_replace(w, '(l)|(é)', '<\2\1\0>', 'g')", r#""H<éé><ll><ll>o""#),
-        (r"regexp_replace(w, '\b(l)|(l)', '\1-')", r#""Hé-lo""#),
+        (r"regexp_replace(w, '\b(l)|(l)', '\1-')", r#""Hél-lo""#),
         ("left(w, 2) || substring(w, 2, 2) || right(w, -1) || right(s, 9)", r#""Hééléllo502""#),
         ("filename", r#""a.jsonl""#),
     ];

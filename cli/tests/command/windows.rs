@@ -148,6 +148,28 @@ fn order_and_limit_need_input_that_ends() {
 }
 
 #[test]
+fn the_first_rows_of_many_blocks_are_those_of_a_stable_sort() {
+    let rows = Vec::from_iter((0..8_000).map(|id| (id, id * 7919 % 601, id % 3)));
+    let lines = rows.iter().map(|(id, v, w)| format!("{id},{v},{w},{:>200}\n", "x"));
+    let sandbox = Sandbox::with("a.csv", format!("id,v,w,padding\n{}", String::from_iter(lines)));
+    let mut sorted = rows.clone();
+    sorted.sort_by_key(|&(_, v, w)| (-v, w));
+    for (clauses, expected) in [
+        ("ORDER BY v DESC, w", &sorted[..]),
+        ("ORDER BY v DESC, w LIMIT 9 OFFSET 7", &sorted[7..16]),
+        ("LIMIT 3 OFFSET 2", &rows[2..5]),
+        ("ORDER BY v LIMIT 0", &[]),
+    ] {
+        let expected = String::from_iter(expected.iter().map(|(id, ..)| format!("{id}\n")));
+        for workers in [1, 3] {
+            let sql = format!("SELECT id FROM 'a.csv' {clauses}");
+            let ids = sandbox.run(&sql, &format!("--format csv --workers {workers}")).ok();
+            assert!(ids == format!("id\n{expected}"), "{clauses}, on {workers}");
+        }
+    }
+}
+
+#[test]
 fn json_and_csv_read_whatever_stands_between_their_rows() {
     for (name, text) in [
         ("a.csv", "t\r1\r2\r"),

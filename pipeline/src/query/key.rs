@@ -10,6 +10,7 @@ use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
 use super::kernels::all;
 use crate::error::{Unreadable, Unwritable};
+use crate::window::Selection;
 
 const FALSE: u8 = 0xf6;
 const TRUE: u8 = 0xf7;
@@ -117,6 +118,15 @@ impl<'a> RankedRow<'a> {
         let [file, first, second, line] =
             [self.file, self.ranks[0], self.ranks[1], self.line].map(serde_bytes::Bytes::new);
         postcard::serialize_with_flavor(&(file, self.number, first, second, line), out)
+    }
+
+    /// Appends the bytes that it is ordered by. With its rank among all first, workers do the sorting side by
+    /// side, but ties within a window must go by place alone.
+    pub(super) fn put_order(&self, selection: Selection, out: &mut Vec<u8>) {
+        let rank = if selection.per_window.is_none() { self.ranks[1] } else { &[] };
+        for part in [rank, self.file, &[0], &self.number.to_be_bytes()] {
+            out.extend_from_slice(part);
+        }
     }
 
     pub(super) fn decode(key: &'a [u8]) -> Result<RankedRow<'a>, Unreadable> {

@@ -7,6 +7,7 @@ use tidemill_core::plan::{NodeError, RunOptions};
 use tidemill_core::value::{Cell, Column, Scalar};
 use tidemill_core::{Batch, Executor, Opaque, Plan, Registry, Value};
 
+use super::best::Best;
 use super::eval::{Evaluator, Tools};
 use super::expr::{Aggregate, Folded, Program};
 use super::grouping::BOUNDS;
@@ -65,6 +66,7 @@ impl QueryLogic {
             groups: Groups::new(saws(program)),
             notes: Notes::default(),
             set_aside: Vec::new(),
+            best: Best::new(program.ranking.selection),
         }));
         let mut registry = Registry::new();
         for (id, step) in steps::of(program) {
@@ -165,18 +167,14 @@ impl Aggregation for QueryLogic {
                     key::put_sortable(value, place == count, out);
                 }
             }
-            None => {
-                if let Ok(RankedRow { file, number, ranks: [_, among_all], .. }) =
-                    RankedRow::decode(key)
-                {
-                    // Workers can then sort side by side. Ties within a window must go by place alone.
-                    let rank = if self.selection().per_window.is_none() { among_all } else { &[] };
-                    [rank, file, &[0], &number.to_be_bytes()]
-                        .iter()
-                        .for_each(|it| out.extend_from_slice(it));
+            None => match RankedRow::decode(key) {
+                Ok(row) => {
+                    row.put_order(self.selection(), out);
+                    // Only rows that have the same place get so far.
+                    out.extend_from_slice(if row.ranks[0].is_empty() { row.line } else { key });
                 }
-                out.extend_from_slice(key);
-            }
+                Err(_) => out.extend_from_slice(key),
+            },
         }
     }
 
@@ -233,7 +231,7 @@ impl Aggregation for QueryLogic {
             return Err(JobError::Failed(format!("a result cannot be computed: {reason}")));
         }
         let mut order = Vec::from_iter(order.iter().copied().filter(|&slot| kept(slot as usize)));
-        let ranks = (!ranking.is_empty()).then(|| ranking.ranks(&ranked_by, len));
+        let ranks = (!ranking.is_empty()).then(|| ranking.ranks(&ranked_by, 0..len));
         if let Some(ranks) = &ranks {
             ranking.selection.narrow(
                 &mut order,

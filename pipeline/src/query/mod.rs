@@ -3,6 +3,7 @@
 //! Where DuckDB has the same feature, it has DuckDB's meaning. Anything else is refused.
 
 mod aggregates;
+mod best;
 mod bind;
 mod builtins;
 mod calls;

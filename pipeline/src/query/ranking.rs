@@ -19,6 +19,19 @@ struct Direction {
     nulls_first: bool,
 }
 
+impl Direction {
+    /// Appends bytes that sort as `value` should, and that no other value's bytes start with.
+    #[inline]
+    fn put(self, value: Scalar<'_>, out: &mut Vec<u8>) {
+        out.push(u8::from(matches!(value, Scalar::Null) != self.nulls_first));
+        let start = out.len();
+        key::put_sortable(value, false, out);
+        if self.descends {
+            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Ranking {
     /// What rows rank by within their window, and then what they are ordered by.
@@ -44,24 +57,30 @@ impl Ranking {
         self.selection == Selection::default()
     }
 
-    /// `columns` hold the keys' values.
-    pub(super) fn ranks(&self, columns: &[Arc<Column>], rows: usize) -> Ranks {
+    /// The two ranks of each of `rows`. `columns` hold the keys' values.
+    pub(super) fn ranks(
+        &self,
+        columns: &[Arc<Column>],
+        rows: impl Iterator<Item = usize>,
+    ) -> Ranks {
         let Ranks(mut bytes, mut ends) = Ranks(Vec::new(), vec![0]);
-        for row in 0..rows {
+        for row in rows {
             for keys in [0..self.within_window, self.within_window..self.keys.len()] {
-                for (column, Direction { descends, nulls_first }) in
-                    columns[keys.clone()].iter().zip(&self.directions[keys])
-                {
-                    let value = column.get(row);
-                    bytes.push(u8::from(matches!(value, Scalar::Null) != *nulls_first));
-                    let start = bytes.len();
-                    key::put_sortable(value, false, &mut bytes);
-                    bytes[start..].iter_mut().filter(|_| *descends).for_each(|byte| *byte = !*byte);
-                }
+                keys.for_each(|key| self.directions[key].put(columns[key].get(row), &mut bytes));
                 ends.push(bytes.len());
             }
         }
         Ranks(bytes, ends)
+    }
+
+    /// Drops the `rows` that come after `bar` by their first key alone, as nearly all do in a long input.
+    pub(super) fn drop_after(&self, bar: &[u8], columns: &[Arc<Column>], rows: &mut Vec<u32>) {
+        let (Some(direction), mut bytes) = (self.directions.first(), Vec::new()) else { return };
+        rows.retain(|&row| {
+            bytes.clear();
+            direction.put(columns[0].get(row as usize), &mut bytes);
+            *bytes <= *bar
+        });
     }
 
     pub(super) fn bind(

@@ -140,7 +140,7 @@ pub(super) fn numeric(function: Function, number: Number) -> Option<Number> {
             let exact = match number {
                 Number::Exact { units, scale: from } => round(units, from, scale as i8)?,
                 Number::Float(float) if scale == 0 => {
-                    Number::parse(float.round_ties_even().to_string().as_bytes())?
+                    Number::Float(float.round_ties_even()).normalized()
                 }
                 Number::Float(float) => Number::exact(
                     Some((float * Number::unit(scale) as f64).round()).filter(|x| x.is_finite())?

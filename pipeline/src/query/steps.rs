@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tidemill_core::Batch;
 use tidemill_core::value::{Cell, Column, Fault, Scalar};
 
+use super::best::Best;
 use super::eval::{Evaluator, Tools};
 use super::expr::{Aggregate, Expr, Folded, Op, Program};
 use super::lookup::Lookup;
@@ -31,6 +32,7 @@ pub(super) struct Desk {
     pub(super) tools: Tools,
     pub(super) renderer: Renderer,
     pub(super) groups: Groups<Saws>,
+    pub(super) best: Best,
     pub(super) notes: Notes,
     /// The rows of this chunk that were set aside so far.
     pub(super) set_aside: Vec<(Range<usize>, Fault, String)>,
@@ -305,23 +307,25 @@ impl Desk {
                 ALL_TIME
             }
         };
-        let (ranks, mut kept) =
-            (ranking.ranks(rest, rows.rows()), Vec::from_iter(0..rows.rows() as u32));
-        kept.sort_by_key(|&row| end(row));
-        ranking.selection.narrow(&mut kept, end, |row| ranks.of(row));
+        let mut candidates = Vec::from_iter(0..rows.rows() as u32);
+        if let Some(bar) = self.best.bar() {
+            ranking.drop_after(bar, rest, &mut candidates);
+        }
+        let ranks = ranking.ranks(rest, candidates.iter().map(|&row| row as usize));
+        let mut kept = Vec::from_iter((0..).zip(candidates));
+        kept.sort_by_key(|&(_, row)| end(row));
+        ranking.selection.narrow(&mut kept, |(_, row)| end(row), |(nth, _)| ranks.of(nth));
         let (mut line, mut key, mut slots) = (Vec::new(), Vec::new(), Vec::new());
-        for row in kept {
-            line.clear();
-            self.renderer.line(shown, row as usize, &mut line);
-            let ranked = key::RankedRow {
-                file: chunk.file.as_bytes(),
-                number: chunk.line + u64::from(row),
-                ranks: ranks.of(row),
-                line: &line,
-            };
-            key.clear();
-            ranked.encode(&mut key)?;
-            slots.push(self.groups.slot(end(row), &key) as u32);
+        for (nth, row) in kept {
+            let (file, number) = (chunk.file.as_bytes(), chunk.line + u64::from(row));
+            let unwritten = key::RankedRow { file, number, ranks: ranks.of(nth), line: &[] };
+            if self.best.admits(|out| unwritten.put_order(ranking.selection, out)) {
+                line.clear();
+                self.renderer.line(shown, row as usize, &mut line);
+                key.clear();
+                key::RankedRow { line: &line, ..unwritten }.encode(&mut key)?;
+                slots.push(self.groups.slot(end(row), &key) as u32);
+            }
         }
         let ones = Column::repeat(Scalar::Bool(true), slots.len());
         self.groups.saws().columns()[0].fold(&slots, &[ones.into()]).map(|()| Batch::default())

@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::Result;
 
+use super::turns::settle;
 use crate::project;
 use crate::traffic::{self, Request, SPAN_MS, START_MS, Spelling};
 
@@ -50,11 +50,6 @@ impl Drop for Data {
             let _ = settle();
         }
     }
-}
-
-/// Waits until the file system has done its writing, which would take a core from whatever is timed next.
-fn settle() -> Result<()> {
-    project::output(&mut Command::new("sync")).map(drop)
 }
 
 impl Form {

@@ -37,6 +37,11 @@ pub(super) fn seconds(command: &mut Command) -> Result<Duration> {
     Ok(Duration::from_secs_f64(project::output(command)?.trim().parse()?))
 }
 
+/// Waits until the file system has done its writing, which would take a core from whatever is timed next.
+pub(super) fn settle() -> Result<()> {
+    project::output(&mut Command::new("sync")).map(drop)
+}
+
 /// The slower peers are listed too, by their ratios.
 pub(super) fn in_turn(
     ours: impl FnMut() -> Result<Duration>,
@@ -50,6 +55,8 @@ pub(super) fn in_turn_for(
     mut ours: impl FnMut() -> Result<Duration>,
     mut peers: Vec<Peer>,
 ) -> Result<Measured> {
+    // A peer may just have been installed.
+    settle()?;
     let (mut our_times, mut their_times) = (Vec::new(), vec![Vec::new(); peers.len()]);
     for _ in 0..rounds {
         our_times.push(ours()?);
