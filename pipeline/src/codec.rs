@@ -37,8 +37,11 @@ impl<T: Serialize> ValueEncoder<T> for Postcard {
 
 impl<T: DeserializeOwned> ValueDecoder<T> for Postcard {
     fn decode(&self, bytes: &[u8]) -> Result<T, CodingError> {
-        Ok(postcard::from_bytes_exact(bytes)
-            .map_err(|why| format!("the bytes do not decode as this type: {why:?}"))?)
+        match postcard::take_from_bytes(bytes) {
+            Ok((value, [])) => Ok(value),
+            Ok((_, rest)) => Err(format!("{} bytes are left over", rest.len()).into()),
+            Err(why) => Err(format!("the bytes do not decode as this type: {why:?}").into()),
+        }
     }
 }
 

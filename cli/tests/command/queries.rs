@@ -56,6 +56,10 @@ fn expressions_have_duckdbs_meaning() {
         (r"regexp_replace(w, '(l)|(é)', '<\2\1\0>', 'g')", r#""H<éé><ll><ll>o""#),
         (r"regexp_replace(w, '\b(l)|(l)', '\1-')", r#""Hél-lo""#),
         ("left(w, 2) || substring(w, 2, 2) || right(w, -1) || right(s, 9)", r#""Hééléllo502""#),
+        ("regexp_replace(w, 'H*', '-', 'g')", r#""-é-l-l-o-""#),
+        ("upper('ßﬁé') || lower('İΟΣ')", r#""ẞﬁÉiοσ""#),
+        ("2.5e0::DECIMAL(9, 0) * 10 + 2.5e0::INTEGER", "32"),
+        ("TRY_CAST(1e300 AS HUGEINT)", "null"),
         ("filename", r#""a.jsonl""#),
     ];
     for (expr, value) in cases {

@@ -148,6 +148,29 @@ fn order_and_limit_need_input_that_ends() {
 }
 
 #[test]
+fn spellings_of_one_number_tie_in_order() {
+    let sandbox = Sandbox::with("a.csv", "id,v\n1,1.50\n2,15e-1\n3,1.5\n4,01.5\n5,1\n");
+    for key in ["v", "v + 0"] {
+        let sql = format!("SELECT id FROM 'a.csv' ORDER BY {key}, id DESC");
+        assert_eq!(sandbox.run(&sql, "--format csv").ok(), "id\n5\n4\n3\n2\n1\n");
+    }
+}
+
+#[test]
+fn a_pattern_that_could_cut_a_character_is_refused() {
+    let sandbox = Sandbox::with("a.csv", "v\né\n");
+    sandbox.run("SELECT regexp_extract(v, '(?-u:.)') FROM 'a.csv'", "").ends(2, "invalid UTF-8");
+}
+
+#[test]
+fn a_window_too_large_to_merge_at_once_comes_in_order() {
+    let keys = || (0..70_000).map(|key| format!("k{key:05}\n"));
+    let sandbox = Sandbox::with("a.csv", format!("k\n{}", String::from_iter(keys().rev())));
+    let lines = sandbox.run("SELECT k FROM 'a.csv' GROUP BY k", "--format csv --workers 3").ok();
+    assert!(lines == format!("k\n{}", String::from_iter(keys())));
+}
+
+#[test]
 fn the_first_rows_of_many_blocks_are_those_of_a_stable_sort() {
     let rows = Vec::from_iter((0..8_000).map(|id| (id, id * 7919 % 601, id % 3)));
     let lines = rows.iter().map(|(id, v, w)| format!("{id},{v},{w},{:>200}\n", "x"));

@@ -41,7 +41,7 @@ impl Ledger {
     ) -> Result<(), String> {
         let mut touched = [false; window::SHARDS];
         for entry in window::entries(entries) {
-            let entry = entry.map_err(|why| format!("its groups are cut short: {why:?}"))?;
+            let entry = entry.map_err(|why| format!("its groups do not decode: {why:?}"))?;
             if entry.end != EventTime::MAX && entry.end.unsigned_abs() >= COUNT_MAX {
                 return Err(IMPLAUSIBLE.to_owned());
             }

@@ -135,7 +135,9 @@ impl<'a> Row<'a> {
         let Kept { result, groups, .. } = self.kept;
         let (groups, mut done) = (groups.get_or_insert_with(|| regex.capture_locations()), 0);
         result.clear();
-        for found in regex.find_iter(text).take(count) {
+        // An empty match is found between any two bytes.
+        let matches = regex.find_iter(text).filter(|it| scalar::is_boundary(text, it.start()));
+        for found in matches.take(count) {
             result.extend_from_slice(&text[done..found.start()]);
             done = found.end();
             if template.contains(&b'\\') {

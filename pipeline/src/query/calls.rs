@@ -155,7 +155,7 @@ impl Binder {
                     Op::Arithmetic(Arithmetic::Divide),
                     [apart, Expr::Literal(micros.into())],
                 );
-                Ok(Expr::call(Op::Function(Function::Exact(0, i128::MIN, i128::MAX)), [units]))
+                Ok(Expr::call(Op::Function(Function::Integer(i128::MIN, i128::MAX)), [units]))
             }
             ("lower", _, &[Some(text)]) => self.unary(Function::Lower, Kind::Text, text),
             ("upper", _, &[Some(text)]) => self.unary(Function::Upper, Kind::Text, text),
@@ -249,7 +249,9 @@ impl Binder {
                 .ok_or_else(|| wrong(args[1], "a pattern must be a quoted constant".to_owned()))?;
             let text = with_ascii_classes(text);
             let (start, end) = if names[0] == "regexp_full_match" { ("^", "$") } else { ("", "") };
-            let regex = Regex::new(&format!("{start}(?{}:{text}){end}", flags.replace('g', "")));
+            let text = format!("{start}(?{}:{text}){end}", flags.replace('g', ""));
+            // The kind for text refuses a pattern that could match part of a character.
+            let regex = regex::Regex::new(&text).and_then(|_| Regex::new(&text));
             regex.map(Pattern).map_err(|why| {
                 wrong(
                     args[1],
@@ -270,9 +272,9 @@ impl Binder {
 
     pub(super) fn cast(&mut self, value: Expr, to: &DataType, place: &ast::Expr) -> Bound {
         let signed = |bits: u32| {
-            Some(Function::Exact(0, i128::MIN >> (128 - bits), i128::MAX >> (128 - bits)))
+            Some(Function::Integer(i128::MIN >> (128 - bits), i128::MAX >> (128 - bits)))
         };
-        let unsigned = |bits: u32| Some(Function::Exact(0, 0, (1 << bits) - 1));
+        let unsigned = |bits: u32| Some(Function::Integer(0, (1 << bits) - 1));
         let (kind, function) = match to {
             DataType::Bool | DataType::Boolean => (Kind::Bool, None),
             DataType::Text | DataType::Varchar(_) | DataType::String(_) => (Kind::Text, None),
@@ -296,7 +298,7 @@ impl Binder {
                     return Err(QueryError::unsupported(place.span(), format!("the type {to}")));
                 }
                 let most = 10i128.pow(precision as u32) - 1;
-                (Kind::Number, Some(Function::Exact(scale as u8, -most, most)))
+                (Kind::Number, Some(Function::Decimal(scale as u8, -most, most)))
             }
             _ => {
                 let known =

@@ -209,8 +209,10 @@ pub(super) enum Function {
     Ceil,
     Round(i8),
     Float,
-    /// A cast to an exact type: its scale, and the least and greatest count of units.
-    Exact(u8, i128, i128),
+    /// A cast to an integer type, with its least and greatest value. Half of a float goes to the even side.
+    Integer(i128, i128),
+    /// A cast to a decimal type: its scale, and the least and greatest count of units.
+    Decimal(u8, i128, i128),
 }
 
 #[derive(Clone, Debug)]
@@ -371,7 +373,8 @@ impl fmt::Display for Expr {
             Op::Like(Pattern(regex)) => format!("({} ~ {regex})", args[0]),
             Op::Shift(micros) => format!("({} + {micros} µs)", args[0]),
             Op::Function(Function::Round(digits)) => format!("round({}, {digits})", args[0]),
-            Op::Function(Function::Exact(scale, ..)) => format!("exact({}, {scale})", args[0]),
+            Op::Function(Function::Integer(..)) => format!("exact({}, 0)", args[0]),
+            Op::Function(Function::Decimal(scale, ..)) => format!("exact({}, {scale})", args[0]),
             Op::External(function) => call(function.clone()),
             Op::Function(function) => call(name(function)),
             Op::Aggregate(aggregate) => call(aggregate.to_string()),

@@ -201,12 +201,10 @@ pub(super) fn coalesce(options: &[Arc<Column>]) -> Column {
 }
 
 pub(super) fn textual(function: Function, text: &[u8], out: &mut Column) -> Cell {
-    let changed = match function {
-        Function::Lower => String::from_utf8_lossy(text).to_lowercase(),
-        Function::Upper => String::from_utf8_lossy(text).to_uppercase(),
-        _ => return Cell::Exact(0, scalar::length(text) as i64),
-    };
-    out.store(Scalar::Text(changed.as_bytes()))
+    match function {
+        Function::Length => Cell::Exact(0, scalar::length(text) as i64),
+        _ => out.store(Scalar::Text(&scalar::recased(text, function == Function::Upper))),
+    }
 }
 
 #[cfg(test)]

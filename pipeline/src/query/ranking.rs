@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sqlparser::ast::{self, BinaryOperator, Spanned};
 use sqlparser::tokenizer::Span;
+use tidemill_core::Number;
 use tidemill_core::value::{Column, Scalar};
 
 use super::bind::Binder;
@@ -25,7 +26,13 @@ impl Direction {
     fn put(self, value: Scalar<'_>, out: &mut Vec<u8>) {
         out.push(u8::from(matches!(value, Scalar::Null) != self.nulls_first));
         let start = out.len();
-        key::put_sortable(value, false, out);
+        // Spellings of one number tie, so that the next key decides.
+        let number = match value {
+            Scalar::Number(number) => Some(number),
+            Scalar::Text(text) => Number::parse(text),
+            _ => None,
+        };
+        key::put_sortable(number.map_or(value, |it| Scalar::Number(it.normalized())), false, out);
         if self.descends {
             out[start..].iter_mut().for_each(|byte| *byte = !*byte);
         }

@@ -24,13 +24,32 @@ pub(super) fn numeral(text: &[u8]) -> Scalar<'_> {
     }
 }
 
+/// Whether UTF-8 `text` can be cut at `at`.
+pub(super) fn is_boundary(text: &[u8], at: usize) -> bool {
+    text.get(at).is_none_or(|byte| byte & 0xc0 != 0x80)
+}
+
 /// Where each character of UTF-8 `text` starts.
 pub(super) fn characters(text: &[u8]) -> impl Iterator<Item = usize> {
-    (0..text.len()).filter(|&at| text[at] & 0xc0 != 0x80)
+    (0..text.len()).filter(|&at| is_boundary(text, at))
 }
 
 pub(super) fn length(text: &[u8]) -> usize {
     if text.is_ascii() { text.len() } else { characters(text).count() }
+}
+
+/// Each character becomes one other, whatever stands around it.
+pub(super) fn recased(text: &[u8], is_upper: bool) -> Vec<u8> {
+    if text.is_ascii() {
+        return if is_upper { text.to_ascii_uppercase() } else { text.to_ascii_lowercase() };
+    }
+    let recase = |letter: char| match (letter, letter.to_uppercase()) {
+        _ if !is_upper => letter.to_lowercase().next(),
+        ('ß', _) => Some('ẞ'),
+        (_, mut upper) if upper.len() == 1 => upper.next(),
+        _ => Some(letter),
+    };
+    String::from_iter(String::from_utf8_lossy(text).chars().filter_map(recase)).into_bytes()
 }
 
 pub(super) fn truth(text: &[u8]) -> Option<bool> {
@@ -136,17 +155,19 @@ pub(super) fn numeric(function: Function, number: Number) -> Option<Number> {
             Number::Float(if rounded.is_finite() { rounded } else { float })
         }
         (Function::Round(digits), Number::Exact { units, scale }) => round(units, scale, digits)?,
-        (Function::Exact(scale, least, most), _) => {
+        (Function::Integer(least, most), Number::Float(float)) => numeric(
+            Function::Decimal(0, least, most),
+            Number::Float(float.round_ties_even()).normalized(),
+        )?,
+        (Function::Integer(least, most), _) => numeric(Function::Decimal(0, least, most), number)?,
+        (Function::Decimal(scale, least, most), _) => {
             let exact = match number {
                 Number::Exact { units, scale: from } => round(units, from, scale as i8)?,
-                Number::Float(float) if scale == 0 => {
-                    Number::Float(float.round_ties_even()).normalized()
+                Number::Float(float) => {
+                    let units = (float * Number::unit(scale) as f64).round();
+                    (units.abs() < i128::MAX as f64)
+                        .then_some(Number::exact(units as i128, scale))?
                 }
-                Number::Float(float) => Number::exact(
-                    Some((float * Number::unit(scale) as f64).round()).filter(|x| x.is_finite())?
-                        as i128,
-                    scale,
-                ),
             };
             let (units, ..) = exact.aligned(Number::exact(0, scale))?;
             (least..=most).contains(&units).then_some(Number::exact(units, scale))?
