@@ -25,8 +25,8 @@ pub fn frames(bytes: &[u8]) {
 
 pub fn frame_seeds() -> Seeds {
     let mut outbound = Outbound::default();
-    outbound.push(Outgoing::new(1, Kind::Request, vec![7; 20]));
-    outbound.push(Outgoing::empty(0, Kind::Heartbeat));
+    outbound.push(&mut Outgoing::new(1, Kind::Request, vec![7; 20]));
+    outbound.push(&mut Outgoing::empty(0, Kind::Heartbeat));
     vec![outbound.poll_transmit().unwrap().concat()]
 }
 
