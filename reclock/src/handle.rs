@@ -175,10 +175,10 @@ impl<F: Timestamp, T: Target, J: Journal> RemapHandle<F, T, J> {
             }
             for (number, bytes) in (page.first..).zip(&page.entries) {
                 let entry = match bytes.split_first() {
-                    Some((&FORMAT_VERSION, body)) => postcard::take_from_bytes(body).ok(),
+                    Some((&FORMAT_VERSION, body)) => postcard::from_bytes_exact(body).ok(),
                     _ => return Err(self.damaged(number, "has a format that this version lacks")),
                 };
-                let Some((entry, [])) = entry else {
+                let Some(entry) = entry else {
                     return Err(self.damaged(number, "is not a binding between these types"));
                 };
                 self.absorb(entry, number)?;

@@ -6,15 +6,14 @@ use crate::window::Selection;
 
 /// The first rows in order among those that one worker has kept, each as the bytes that it is ordered by.
 pub(super) struct Best {
-    /// How many rows can be written or skipped, if the order of all rows alone decides which.
+    /// As [`Selection::reach`].
     count: Option<usize>,
     rows: BTreeSet<Vec<u8>>,
 }
 
 impl Best {
     pub(super) fn new(selection: Selection) -> Best {
-        let limit = selection.limit.filter(|_| selection.per_window.is_none());
-        Best { count: limit.map(|it| it.saturating_add(selection.offset)), rows: BTreeSet::new() }
+        Best { count: selection.reach(), rows: BTreeSet::new() }
     }
 
     /// No row that comes after this can be written.

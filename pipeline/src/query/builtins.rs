@@ -21,7 +21,7 @@ pub(super) struct Row<'a> {
     pub(super) out: &'a mut Column,
 }
 
-/// What one function keeps from row to row, so that a row allocates nothing.
+/// What one function keeps from row to row, rather than allocate it for each.
 #[derive(Default)]
 pub(super) struct Kept {
     result: Vec<u8>,

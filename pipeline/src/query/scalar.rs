@@ -43,12 +43,12 @@ pub(super) fn recased(text: &[u8], is_upper: bool) -> Vec<u8> {
     if text.is_ascii() {
         return if is_upper { text.to_ascii_uppercase() } else { text.to_ascii_lowercase() };
     }
-    let recase = |letter: char| match (letter, letter.to_uppercase()) {
-        _ if !is_upper => letter.to_lowercase().next(),
-        ('ß', _) => Some('ẞ'),
-        (_, mut upper) if upper.len() == 1 => upper.next(),
+    let upper = |letter: char| match letter.to_uppercase() {
+        _ if letter == 'ß' => Some('ẞ'),
+        mut upper if upper.len() == 1 => upper.next(),
         _ => Some(letter),
     };
+    let recase = |letter: char| if is_upper { upper(letter) } else { letter.to_lowercase().next() };
     String::from_iter(String::from_utf8_lossy(text).chars().filter_map(recase)).into_bytes()
 }
 

@@ -57,6 +57,13 @@ impl Selection {
         self.is_sorted || self.offset > 0 || self.limit.is_some()
     }
 
+    /// How many lines can be written or skipped, if the order of all lines alone decides which.
+    pub(crate) fn reach(&self) -> Option<usize> {
+        self.limit
+            .filter(|_| self.per_window.is_none())
+            .map(|limit| limit.saturating_add(self.offset))
+    }
+
     /// Drops the `lines` that cannot be written whatever others there are, and keeps the rest in their
     /// order. That must be by window.
     pub(crate) fn narrow<'a, L: Copy>(
@@ -75,14 +82,14 @@ impl Selection {
             }
             Vec::from_iter(places.into_iter().map(|place| lines[place]))
         };
-        match (self.per_window, self.limit) {
+        match (self.per_window, self.reach()) {
             (Some(count), _) => {
                 *lines = lines
                     .chunk_by(|a, b| window(*a) == window(*b))
                     .flat_map(|it| best(it, count, 0))
                     .collect()
             }
-            (None, Some(limit)) => *lines = best(lines, limit.saturating_add(self.offset), 1),
+            (None, Some(count)) => *lines = best(lines, count, 1),
             (None, None) => {}
         }
     }

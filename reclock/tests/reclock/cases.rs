@@ -115,7 +115,7 @@ fn a_handle_refuses_what_would_break_the_invariant(store: Store) {
         let (back, complete) = ([a(7, 92, -1), a(6, 92, 1)], [a(7, 90, -1), a(9, 90, 1)]);
         for updates in [unbalanced, absent, back.to_vec(), complete.to_vec()] {
             let refused = handle.compare_and_append(&updates, &[91], &[95]);
-            assert_matches!(refused, Err(ReclockError::Invalid(_)));
+            assert_matches!(refused, Err(ReclockError::Invalid(_)), "{updates:?}");
         }
         assert_eq!(start().remap().upper(), [91]);
     });
